@@ -1,0 +1,79 @@
+"""An embeddable on-disk binary index: learned short codes and exact Hamming search."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hashdb.errors import (
+    ClosedIndexError,
+    ConflictError,
+    CorruptIndexError,
+    DuplicateIdError,
+    FormatVersionError,
+    HashDBError,
+    IndexBusyError,
+    IndexExistsError,
+    IndexNotFoundError,
+    ReadOnlyError,
+    StorageError,
+    UnknownIdError,
+)
+
+if TYPE_CHECKING:
+    from hashdb.encoder import Encoder
+    from hashdb.index import HashIndex
+    from hashdb.ingestion import build_from_files, export, ingest
+    from hashdb.learn import ILH, ITQ, KSH, LSH, PCAHash
+    from hashdb.learn.neighbors import HashNeighborsTransformer
+    from hashdb.results import Checkpoint, Rows, SearchResult
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ILH",
+    "ITQ",
+    "KSH",
+    "LSH",
+    "Checkpoint",
+    "ClosedIndexError",
+    "ConflictError",
+    "CorruptIndexError",
+    "DuplicateIdError",
+    "Encoder",
+    "FormatVersionError",
+    "HashDBError",
+    "HashIndex",
+    "HashNeighborsTransformer",
+    "IndexBusyError",
+    "IndexExistsError",
+    "IndexNotFoundError",
+    "PCAHash",
+    "ReadOnlyError",
+    "Rows",
+    "SearchResult",
+    "StorageError",
+    "UnknownIdError",
+    "build_from_files",
+    "export",
+    "ingest",
+]
+
+# Imported on first use, so that `--help` needs no NumPy and a server no scikit-learn.
+_LAZY_NAMES = {
+    "hashdb.encoder": ("Encoder",),
+    "hashdb.index": ("HashIndex",),
+    "hashdb.ingestion": ("build_from_files", "export", "ingest"),
+    "hashdb.learn": ("ILH", "ITQ", "KSH", "LSH", "PCAHash"),
+    "hashdb.learn.neighbors": ("HashNeighborsTransformer",),
+    "hashdb.results": ("Checkpoint", "Rows", "SearchResult"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'hashdb' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,48 @@
+"""Checks and conversions that several public calls share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Progress = Callable[[str, int, int | None], None]
+"""Called as `progress(stage, done, total)` during long work; `total` is None when unknown."""
+
+
+def whole_number(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """Return `value` as an int, or refuse it under its argument's `name`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, got {brief(value)}")
+    if value < low or (high is not None and value > high):
+        span = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {span}, got {value}")
+    return int(value)
+
+
+def brief(value: Any) -> str:
+    """A value's repr, cut to fit in an error message."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def as_column(name: str, values: Any) -> np.ndarray:
+    """One entry per row, from a list or a NumPy, pandas, Polars, Arrow or torch column.
+
+    Anything but a plain numeric array comes back as Python objects, because NumPy's own
+    conversion would turn `[1, "a"]` into text and large integers beside a gap into floats.
+    """
+    if isinstance(values, range):
+        return np.arange(values.start, values.stop, values.step)
+    if isinstance(values, str | bytes | dict) or not hasattr(values, "__iter__"):
+        raise TypeError(f"{name} must have one entry per row, got {brief(values)}")
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()
+    elif hasattr(values, "__array__"):
+        array = np.asarray(values)
+        filled_gaps = array.dtype.kind == "f" and not isinstance(values, np.ndarray)
+        if array.ndim != 1 or not (filled_gaps and np.isnan(array).any()):
+            if array.ndim == 0:
+                raise TypeError(f"{name} must have one entry per row, got {brief(values)}")
+            return array.astype(object) if array.dtype.kind in "UST" else array
+        values = values.to_pylist() if hasattr(values, "to_pylist") else values
+    return np.fromiter(values, dtype=object)
