@@ -1,0 +1,35 @@
+"""Hamming distances from one query to every row, for the scoring kernels."""
+
+import numpy as np
+
+from hashdb.codes import as_words
+from hashdb.intrinsics import popcount
+from hashdb.jit import helper
+
+_BATCH = 64
+
+
+def word_columns(codes: np.ndarray) -> np.ndarray:
+    """Word 0 of every code, then word 1, and so on: the layout that `fill_distances` reads."""
+    return np.ascontiguousarray(as_words(codes).T)
+
+
+def query_batches(n_queries: int) -> list[slice]:
+    """Tasks for the threads. They do not depend on the thread count, so neither do float sums."""
+    return [slice(start, start + _BATCH) for start in range(0, n_queries, _BATCH)]
+
+
+@helper
+def fill_distances(columns: np.ndarray, query: np.ndarray, distances: np.ndarray) -> None:
+    for row in range(len(distances)):
+        distances[row] = 0
+    for position in range(len(columns)):
+        column, word = columns[position], query[position]
+        for row in range(len(distances)):
+            distances[row] += popcount(column[row] ^ word)
+
+
+@helper
+def share_of_ties(k: int, rows_before: int, hits_before: int, rows: int, hits: int) -> float:
+    """The mean hits in the top k, given the totals before and after the distance that holds k."""
+    return hits_before + (k - rows_before) * (hits - hits_before) / (rows - rows_before)

@@ -1,0 +1,178 @@
+"""Precision, recall and average precision, from how many rows lie at each distance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hashdb.codes import as_words, select_bits, unpack
+from hashdb.intrinsics import lowest_bit
+from hashdb.jit import helper, kernel
+from hashdb.scoring.distances import fill_distances, query_batches, share_of_ties, word_columns
+from hashdb.scoring.truth import Queries
+from hashdb.threads import map_threads
+
+_TILE_ROWS = 2048
+_LANES = 4
+_EXACT_HARMONICS = np.concatenate([[0], np.cumsum(1 / np.arange(1, 1024))])
+
+
+class Histograms:
+    """For each query and distance, how many rows lie there and how many of those are relevant."""
+
+    def __init__(self, query_codes: np.ndarray, own: int, threads: int) -> None:
+        self._words = as_words(query_codes)
+        self._threads = threads
+        self._batches = query_batches(len(query_codes))
+        self.rows = np.zeros((len(query_codes), 8 * query_codes.shape[1] + 1), np.int64)
+        self.rows[:, 0] = -own
+        self.hits = self.rows.copy()
+
+    def add(self, codes: np.ndarray, kinds: np.ndarray, masks: np.ndarray) -> None:
+        """Count more rows, with their relevance laid out as in `Queries`."""
+        columns = word_columns(codes)
+
+        def count(batch: slice) -> None:
+            words, rows, hits = self._words[batch], self.rows[batch], self.hits[batch]
+            _count_distances(columns, words, kinds[batch], masks, rows, hits)
+
+        map_threads(count, self._batches, self._threads)
+
+    def figures(self, k: int) -> list[float]:
+        """Mean precision and recall at k, and mean average precision over the whole ranking."""
+        parts = [_figures(self.rows[batch], self.hits[batch], k) for batch in self._batches]
+        return np.concatenate(parts, axis=1).mean(axis=1).tolist()
+
+
+def precision(codes: np.ndarray, queries: Queries, k: int, threads: int) -> float:
+    histograms = Histograms(queries.codes, queries.own, threads)
+    histograms.add(codes, queries.kinds, queries.masks)
+    return histograms.figures(k)[0]
+
+
+def precision_curve(
+    codes: np.ndarray, queries: Queries, bits: Sequence[int], k: int, threads: int
+) -> list[float]:
+    """The precision at k with the first 1, 2, ... of `bits`."""
+    columns = np.ascontiguousarray(unpack(select_bits(codes, bits), len(bits)).T)
+    query_bits = unpack(select_bits(queries.codes, bits), len(bits))
+
+    def count(batch: slice) -> np.ndarray:
+        hits = np.zeros(len(bits))
+        kinds = queries.kinds[batch]
+        _add_curves(columns, query_bits[batch], kinds, queries.masks, k, queries.own, hits)
+        return hits
+
+    hits = np.sum(map_threads(count, query_batches(len(queries)), threads), axis=0)
+    return (hits / (k * len(queries))).tolist()
+
+
+def _figures(rows: np.ndarray, hits: np.ndarray, k: int) -> np.ndarray:
+    """Each query's precision, recall and average precision, as three rows.
+
+    A place j in a tie of n rows with h hits holds a hit with chance h / n, and then each of the
+    j - 1 places before it does with chance (h - 1) / (n - 1). That sums to harmonic numbers.
+    """
+    rows_before, hits_before = rows.cumsum(axis=1) - rows, hits.cumsum(axis=1) - hits
+    chance = hits / np.maximum(rows, 1)
+    found = (np.clip(k - rows_before, 0, rows) * chance).sum(axis=1)
+    chance_again = (hits - 1) / np.maximum(rows - 1, 1)
+    reciprocal_ranks = _harmonic(rows_before + rows) - _harmonic(rows_before)
+    constant = hits_before + 1 - chance_again * (rows_before + 1)
+    precisions = (chance * (chance_again * rows + constant * reciprocal_ranks)).sum(axis=1)
+    relevant = np.maximum(hits.sum(axis=1), 1)
+    return np.stack([found / k, found / relevant, precisions / relevant])
+
+
+def _harmonic(n: np.ndarray) -> np.ndarray:
+    """1 + 1/2 + ... + 1/n. Past the table, the series is exact to double precision."""
+    size = len(_EXACT_HARMONICS)
+    large = np.maximum(n, size).astype(np.float64)
+    series = np.log(large) + np.euler_gamma + 1 / (2 * large) - 1 / (12 * large**2)
+    series += 1 / (120 * large**4)
+    return np.where(n < size, _EXACT_HARMONICS[np.minimum(n, size - 1)], series)
+
+
+@kernel
+def _count_distances(
+    columns: np.ndarray,
+    queries: np.ndarray,
+    kinds: np.ndarray,
+    masks: np.ndarray,
+    rows: np.ndarray,
+    hits: np.ndarray,
+) -> None:
+    """Add to each query's histograms.
+
+    Neighbouring rows count in separate lanes, so an increment never waits for the one before.
+    """
+    n_rows = columns.shape[1]
+    distances = np.empty(n_rows, np.uint16)
+    for query in range(len(queries)):
+        fill_distances(columns, queries[query], distances)
+        lanes = np.zeros((_LANES, rows.shape[1]), np.int64)
+        for start in range(n_rows // _LANES):
+            for lane in range(_LANES):
+                lanes[lane, distances[start * _LANES + lane]] += 1
+        for row in range(n_rows - n_rows % _LANES, n_rows):
+            lanes[0, distances[row]] += 1
+        for lane in range(_LANES):
+            for distance in range(rows.shape[1]):
+                rows[query, distance] += lanes[lane, distance]
+        for position in range(masks.shape[1]):
+            word = np.int64(masks[kinds[query], position])
+            while word:
+                hits[query, distances[64 * position + lowest_bit(word)]] += 1
+                word &= word - 1
+
+
+@kernel
+def _add_curves(
+    columns: np.ndarray,
+    queries: np.ndarray,
+    kinds: np.ndarray,
+    masks: np.ndarray,
+    k: int,
+    own: int,
+    curve: np.ndarray,
+) -> None:
+    """Add each query's hits after each bit to `curve`. One bit moves the cut-off by at most 1."""
+    n_rows = columns.shape[1]
+    relevant = np.empty(n_rows, np.uint8)
+    for query in range(len(queries)):
+        mask = masks[kinds[query]]
+        for row in range(n_rows):
+            relevant[row] = (mask[row >> 6] >> np.uint64(row & 63)) & np.uint64(1)
+        distances = np.zeros(n_rows, np.int16)
+        cutoff = 0
+        for position in range(len(columns)):
+            column, bit = columns[position], queries[query, position]
+            for row in range(n_rows):
+                distances[row] += column[row] ^ bit
+            rows, hits = _count_within(distances, relevant, cutoff, own)
+            if rows < k:
+                cutoff += 1
+                rows_before, hits_before = rows, hits
+                rows, hits = _count_within(distances, relevant, cutoff, own)
+            else:
+                rows_before, hits_before = _count_within(distances, relevant, cutoff - 1, own)
+            curve[position] += share_of_ties(k, rows_before, hits_before, rows, hits)
+
+
+@helper
+def _count_within(
+    distances: np.ndarray, relevant: np.ndarray, radius: int, own: int
+) -> tuple[int, int]:
+    if radius < 0:
+        return 0, 0
+    total_rows = total_hits = -own
+    limit = np.int16(radius)
+    for start in range(0, len(distances), _TILE_ROWS):
+        tile, marks = distances[start : start + _TILE_ROWS], relevant[start : start + _TILE_ROWS]
+        rows = hits = np.int16(0)  # short counters fill more vector lanes
+        for row in range(len(tile)):
+            inside = np.int16(tile[row] <= limit)
+            rows = np.int16(rows + inside)
+            hits = np.int16(hits + (inside & marks[row]))
+        total_rows += int(rows)
+        total_hits += int(hits)
+    return total_rows, total_hits
