@@ -18,8 +18,8 @@ from hashdb.scoring.trial import Trial, with_given_queries, with_stored_queries
 from hashdb.scoring.truth import Queries
 from hashdb.threads import core_count
 
-_SAMPLE_ROWS = 100_000
-_SAMPLE_BITS = 1 << 26
+_SAMPLE_ROWS = 1 << 16
+_SAMPLE_BITS = 1 << 25
 _SELECT_QUERIES = 2000
 _NEIGHBOURS = 50
 _STEADY_K = 10

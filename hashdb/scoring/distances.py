@@ -30,6 +30,16 @@ def fill_distances(columns: np.ndarray, query: np.ndarray, distances: np.ndarray
 
 
 @helper
+def first_reaching(counts: np.ndarray, k: int) -> int:
+    """The distance that holds the k-th row, given how many rows lie at each."""
+    distance, within = 0, counts[0]
+    while within < k:
+        distance += 1
+        within += counts[distance]
+    return distance
+
+
+@helper
 def share_of_ties(k: int, rows_before: int, hits_before: int, rows: int, hits: int) -> float:
     """The mean hits in the top k, given the totals before and after the distance that holds k."""
     return hits_before + (k - rows_before) * (hits - hits_before) / (rows - rows_before)

@@ -7,13 +7,14 @@ them and on what is relevant share one band.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from hashdb.codes import unpack
-from hashdb.intrinsics import lowest_bit
+from hashdb.intrinsics import address_of, lowest_bit, prefetch
 from hashdb.jit import helper, kernel
-from hashdb.scoring.distances import fill_distances, query_batches, share_of_ties
+from hashdb.scoring.distances import fill_distances, first_reaching, query_batches, share_of_ties
 from hashdb.scoring.truth import Queries
 from hashdb.threads import map_threads
 
@@ -23,9 +24,10 @@ SCORES: dict[str, Callable[[int, np.ndarray], np.ndarray]] = {
 }
 """What one hit in the top k is worth to a query that has so many relevant rows."""
 
-SINGLE_STEPS = 64
+SINGLE_STEPS = 32
 _CELL_ROWS = 255
 _BAND = 3
+_AHEAD = 8
 
 
 def greedy_order(
@@ -34,7 +36,7 @@ def greedy_order(
     """Yield every bit, each time the one that scores best beside those before it.
 
     Among equals, the bit that is best alone wins. After `SINGLE_STEPS` bits, where one more
-    changes little, a step takes the best few, so 4,096 bits need about 100 steps.
+    changes little, a step takes the best few, so 4,096 bits need about 75 steps.
     """
     rows, asked = _Prefixes(codes, code_bits), _Prefixes(queries.codes, code_bits)
     worth = SCORES[score](k, queries.relevant_counts()) / len(queries)
@@ -87,7 +89,7 @@ def _score_candidates(
     """The score with each bit added. Tightens `cutoffs` from upper bounds to the true values."""
     cell_of_row, firsts, sizes, ones = _make_cells(rows.bits, rows.group, rows.group.max() + 1)
     cells = (np.ascontiguousarray(rows.words[:, firsts]), sizes, ones)
-    members = (rows.bits, cell_of_row, queries.masks)
+    members = (rows.bits, np.ones(len(rows.bits), np.uint8), cell_of_row, queries.masks)
     bands = asked.group * len(queries.masks) + queries.kinds
     batch_inputs = (np.ascontiguousarray(asked.words.T), asked.bits, queries.kinds, bands, worth)
     order = np.argsort(bands, kind="stable")
@@ -106,8 +108,8 @@ def _make_cells(bits: np.ndarray, groups: np.ndarray, n_groups: int) -> tuple[np
     """
     limit = n_groups + len(bits) // _CELL_ROWS
     open_cell = np.zeros(n_groups, np.int64)  # plus 1, so that 0 is none
-    cell_of_row, firsts = np.zeros(len(bits), np.int64), np.zeros(limit, np.int64)
-    sizes, ones = np.zeros(limit, np.int64), np.zeros((limit, bits.shape[1]), np.uint8)
+    cell_of_row, firsts = np.zeros(len(bits), np.uint32), np.zeros(limit, np.int64)
+    sizes, ones = np.zeros(limit, np.uint8), np.zeros((limit, bits.shape[1]), np.uint8)
     n_cells = 0
     for row in range(len(bits)):
         cell = open_cell[groups[row]] - 1
@@ -118,7 +120,8 @@ def _make_cells(bits: np.ndarray, groups: np.ndarray, n_groups: int) -> tuple[np
             firsts[cell] = row
         cell_of_row[row] = cell
         sizes[cell] += 1
-        _add_row(ones, cell, bits, row)
+        for bit in range(bits.shape[1]):
+            ones[cell, bit] += bits[row, bit]
     return cell_of_row, firsts[:n_cells], sizes[:n_cells], ones[:n_cells]
 
 
@@ -132,119 +135,118 @@ def _score_batch(
     own: int,
     cutoffs: np.ndarray,
 ) -> np.ndarray:
-    """Sum the worth of the batch's hits with each bit added.
-
-    Level 0, 1, 2 of a band holds the rows at distance cut-off - 1, cut-off, cut-off + 1.
-    `within[level]` counts the rows nearer than a level, and `ones[level]` sums the level's bits.
-    """
-    cell_words, sizes, cell_ones = cells
-    row_bits, cell_of_row, masks = members
+    """Sum the worth of the batch's hits with each bit added."""
+    cell_words, cell_sizes, cell_ones = cells
+    row_bits, row_sizes, cell_of_row, masks = members
     words, query_bits, kinds, bands, worth = queries
     n_bits = row_bits.shape[1]
     scores = np.zeros(n_bits, np.float64)
-    distances = np.zeros(len(sizes), np.int16)
-    near = np.zeros(len(sizes) + 1, np.int64)
-    row_ones = hit_ones = np.zeros((_BAND, n_bits), np.int32)
-    rows_within = hits_within = np.zeros(_BAND + 1, np.int64)
+    distances = np.zeros(len(cell_sizes), np.int16)
+    near, near_distances = (
+        np.zeros(len(row_bits) + 1, np.uint32),
+        np.zeros(len(row_bits) + 1, np.int16),
+    )
+    rows = hits = np.zeros((2, _BAND, n_bits), np.int32)
     band = cutoff = -1
     for query in batch:
         if bands[query] != band:
             band = bands[query]
             fill_distances(cell_words, words[query], distances)
-            n_near = _list_within(distances, cutoffs[query] + 1, near)
-            cutoff = _find_cutoff(distances, sizes, near[:n_near], cutoffs[query] + 1, k + own)
-            row_ones, rows_within = _sum_cells(distances, near[:n_near], sizes, cell_ones, cutoff)
+            count = _list_cells(distances, cutoffs[query] + 1, near, near_distances)
+            cutoff = _find_cutoff(
+                near[:count], near_distances, cell_sizes, cutoffs[query] + 1, k + own
+            )
+            rows = _sum_band(near[:count], near_distances, cell_sizes, cell_ones, cutoff, own)
             mask = masks[kinds[query]]
-            hit_ones, hits_within = _sum_relevant(distances, mask, cell_of_row, row_bits, cutoff)
+            count = _list_relevant(distances, cell_of_row, mask, cutoff + 1, near, near_distances)
+            hits = _sum_band(near[:count], near_distances, row_sizes, row_bits, cutoff, own)
         cutoffs[query] = cutoff
-        own_before = own if cutoff else 0
         for bit in range(n_bits):
             value = query_bits[query, bit]
-            rows = _after(rows_within, row_ones, 1, bit, value) - own
-            hits = _after(hits_within, hit_ones, 1, bit, value) - own
-            if rows < k:
-                rows_before, hits_before = rows, hits
-                rows = _after(rows_within, row_ones, 2, bit, value) - own
-                hits = _after(hits_within, hit_ones, 2, bit, value) - own
-            else:
-                rows_before = _after(rows_within, row_ones, 0, bit, value) - own_before
-                hits_before = _after(hits_within, hit_ones, 0, bit, value) - own_before
-            scores[bit] += worth[query] * share_of_ties(k, rows_before, hits_before, rows, hits)
+            low = int(rows[value, 1, bit] < k)
+            rows_before, hits_before = rows[value, low, bit], hits[value, low, bit]
+            rows_after, hits_after = rows[value, low + 1, bit], hits[value, low + 1, bit]
+            found = share_of_ties(k, rows_before, hits_before, rows_after, hits_after)
+            scores[bit] += worth[query] * found
     return scores
 
 
 @helper
-def _list_within(distances: np.ndarray, radius: int, near: np.ndarray) -> int:
+def _list_cells(
+    distances: np.ndarray, radius: int, near: np.ndarray, near_distances: np.ndarray
+) -> Any:
+    """List the cells within `radius`. Each is written, and kept by counting it: no branch."""
     count = np.uint64(0)
     for cell in range(len(distances)):
         near[count] = cell
-        count += np.uint64(distances[cell] <= radius)  # no branch to mispredict
-    return np.int64(count)  # type: ignore[return-value]
+        count += np.uint64(distances[cell] <= radius)
+    for position in range(count):
+        near_distances[position] = distances[near[position]]
+    return count
+
+
+@helper
+def _list_relevant(
+    distances: np.ndarray,
+    cell_of_row: np.ndarray,
+    mask: np.ndarray,
+    radius: int,
+    near: np.ndarray,
+    near_distances: np.ndarray,
+) -> Any:
+    count = np.uint64(0)
+    for position in range(len(mask)):
+        word = np.int64(mask[position])
+        while word:
+            row = np.uint64(64 * position + lowest_bit(word))
+            distance = distances[cell_of_row[row]]
+            near[count], near_distances[count] = row, distance
+            count += np.uint64(distance <= radius)
+            word &= word - 1
+    return count
 
 
 @helper
 def _find_cutoff(
-    distances: np.ndarray, sizes: np.ndarray, near: np.ndarray, radius: int, k: int
+    near: np.ndarray, near_distances: np.ndarray, sizes: np.ndarray, radius: int, k: int
 ) -> int:
     counts = np.zeros(radius + 1, np.int64)
-    for cell in near:
-        counts[distances[cell]] += sizes[cell]
-    cutoff, within = 0, counts[0]
-    while within < k:
-        cutoff += 1
-        within += counts[cutoff]
-    return cutoff
+    for position in range(len(near)):
+        counts[near_distances[position]] += sizes[near[position]]
+    return first_reaching(counts, k)
 
 
 @helper
-def _sum_cells(
-    distances: np.ndarray, near: np.ndarray, sizes: np.ndarray, cell_ones: np.ndarray, cutoff: int
-) -> tuple[np.ndarray, np.ndarray]:
-    ones, within = np.zeros((_BAND, cell_ones.shape[1]), np.int32), np.zeros(_BAND + 1, np.int64)
-    for cell in near:
-        _tally(ones, within, distances[cell] - cutoff + 1, sizes[cell], cell_ones, cell)
-    return ones, _accumulate(within)
-
-
-@helper
-def _sum_relevant(
-    distances: np.ndarray, mask: np.ndarray, cell_of_row: np.ndarray, bits: np.ndarray, cutoff: int
-) -> tuple[np.ndarray, np.ndarray]:
-    ones, within = np.zeros((_BAND, bits.shape[1]), np.int32), np.zeros(_BAND + 1, np.int64)
-    for position in range(len(mask)):
-        word = np.int64(mask[position])
-        while word:
-            row = 64 * position + lowest_bit(word)
-            _tally(ones, within, distances[cell_of_row[row]] - cutoff + 1, 1, bits, row)
-            word &= word - 1
-    return ones, _accumulate(within)
-
-
-@helper
-def _tally(
-    ones: np.ndarray, within: np.ndarray, level: int, size: int, source: np.ndarray, row: int
-) -> None:
-    if level < 0:
-        within[0] += size
-    elif level < _BAND:
-        within[level + 1] += size
-        _add_row(ones, level, source, row)
-
-
-@helper
-def _add_row(totals: np.ndarray, target: int, source: np.ndarray, row: int) -> None:
-    for bit in range(source.shape[1]):
-        totals[target, bit] += source[row, bit]
-
-
-@helper
-def _accumulate(counts: np.ndarray) -> np.ndarray:
+def _sum_band(
+    near: np.ndarray,
+    near_distances: np.ndarray,
+    sizes: np.ndarray,
+    source: np.ndarray,
+    cutoff: int,
+    own: int,
+) -> np.ndarray:
+    """At [value, level, bit], the rows within `cutoff - 1 + level` of a query once `bit` is added,
+    if the query has `value` there: those that were nearer, and those at that level that agree.
+    """
+    n_bits = source.shape[1]
+    within = np.zeros((2, _BAND, n_bits), np.int32)
+    counts = np.zeros(_BAND + 1, np.int64)
+    start = address_of(source)
+    for position in range(len(near)):
+        coming = start + n_bits * np.int64(near[min(position + _AHEAD, len(near) - 1)])
+        for offset in range(0, min(n_bits, 256), 64):
+            prefetch(coming + offset)
+        member, level = near[position], near_distances[position] - cutoff + 1
+        if level < _BAND:
+            counts[max(level + 1, 0)] += sizes[member]
+            if level >= 0:
+                for bit in range(n_bits):
+                    within[1, level, bit] += source[member, bit]
+    nearer = counts[0]
     for level in range(_BAND):
-        counts[level + 1] += counts[level]
-    return counts
-
-
-@helper
-def _after(within: np.ndarray, ones: np.ndarray, level: int, bit: int, value: int) -> int:
-    """The rows no farther than `level` once `bit` is added: the nearer, and those that agree."""
-    return within[level] + ones[level, bit] if value else within[level + 1] - ones[level, bit]
+        skipped = own if cutoff - 1 + level >= 0 else 0
+        for bit in range(n_bits):
+            within[0, level, bit] = nearer + counts[level + 1] - within[1, level, bit] - skipped
+            within[1, level, bit] += nearer - skipped
+        nearer += counts[level + 1]
+    return within

@@ -8,7 +8,7 @@ from hashdb.arguments import brief
 from hashdb.codes import as_words
 from hashdb.jit import kernel
 from hashdb.labels import Labels
-from hashdb.scoring.distances import fill_distances, query_batches, word_columns
+from hashdb.scoring.distances import fill_distances, first_reaching, query_batches, word_columns
 from hashdb.threads import map_threads
 
 
@@ -112,10 +112,7 @@ def _mark_nearest(columns: np.ndarray, queries: np.ndarray, k: int, masks: np.nd
         counts = np.zeros(64 * len(columns) + 1, np.int64)
         for distance in distances:
             counts[distance] += 1
-        cutoff, within = 0, counts[0]
-        while within < k:
-            cutoff += 1
-            within += counts[cutoff]
+        cutoff = first_reaching(counts, k)
         for row in range(len(distances)):
             if distances[row] <= cutoff:
                 masks[query, row >> 6] |= np.uint64(1) << np.uint64(row & 63)
