@@ -15,7 +15,7 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 from hashdb.arguments import brief
 from hashdb.codes import MAX_BITS, code_bytes, unpack
 from hashdb.errors import CorruptIndexError, FormatVersionError
-from hashdb.features import FeatureMap, frozen_floats
+from hashdb.features import FeatureMap, Layer
 from hashdb.threads import core_count, map_threads
 from hashdb.vectors import parse_vectors
 
@@ -28,7 +28,7 @@ _RESCORE_BITS = 1 << 22
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    """Bit j of a vector is 1 where `features(x) @ weights[:, j] + bias[j]` is positive.
+    """Bit j of a vector is 1 where `output(features(x))[j]` is positive.
 
     A row gets the same scores, to the last digit, alone, in any batch, on any number of threads
     and after `select`. `settings` are the parameters of the estimator that trained the model, and
@@ -36,8 +36,7 @@ class Encoder:
     """
 
     features: FeatureMap
-    weights: np.ndarray
-    bias: np.ndarray
+    output: Layer
     name: str = "custom"
     supervised: bool = False
     classes: list[int | str] = field(default_factory=list)
@@ -45,12 +44,10 @@ class Encoder:
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", frozen_floats(self.weights))
-        object.__setattr__(self, "bias", frozen_floats(self.bias))
-        if self.bias.ndim != 1 or not 1 <= self.n_bits <= MAX_BITS:
-            raise ValueError(f"a model has 1 to {MAX_BITS} bits, got shape {self.bias.shape}")
-        if self.weights.shape != (self.features.n_outputs, self.n_bits):
-            raise ValueError(f"weights of shape {self.weights.shape} do not fit the features")
+        if not 1 <= self.n_bits <= MAX_BITS:
+            raise ValueError(f"a model has 1 to {MAX_BITS} bits, got {self.n_bits}")
+        if len(self.output.weights) != self.features.n_outputs:
+            raise ValueError("the model's last layer does not fit its features")
 
     def __repr__(self) -> str:
         return f"<Encoder {self.name}: {self.n_features} features to {self.n_bits} bits>"
@@ -60,7 +57,7 @@ class Encoder:
 
     @property
     def n_bits(self) -> int:
-        return len(self.bias)
+        return len(self.output)
 
     @property
     def n_features(self) -> int:
@@ -83,7 +80,7 @@ class Encoder:
             raise ValueError(f"bits must be a list of at least one position, got {brief(bits)}")
         if kept.min() < 0 or kept.max() >= self.n_bits:
             raise ValueError(f"bits must be from 0 to {self.n_bits - 1}, got {brief(bits)}")
-        return replace(self, weights=self.weights[:, kept], bias=self.bias[kept])
+        return replace(self, output=self.output.select(kept))
 
     def asymmetric_distances(self, scores: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Hamming distances in which each differing bit costs the size of the query's score.
@@ -100,7 +97,7 @@ class Encoder:
         return distances
 
     def trained_on(self, chunk: np.ndarray) -> np.ndarray:
-        """Which float32 rows trained the model. About one other row in 50,000 is taken for one."""
+        """Which float32 rows trained the model. Rarely, another row is taken for one."""
         if len(self.fingerprints) == 0:
             return np.zeros(len(chunk), bool)
         prints = fingerprint(chunk)
@@ -108,12 +105,11 @@ class Encoder:
 
     def to_bytes(self) -> bytes:
         shared = self.features
-        arrays = (shared.mean, shared.projection, shared.hidden, shared.hidden_bias)
         body = msgpack.packb(
             {
-                "arrays": [
-                    [array.shape, array.astype("<f4").tobytes()]
-                    for array in (*arrays, self.weights, self.bias)
+                "mean": _pack_array(shared.mean),
+                "layers": [
+                    [_pack_array(one.weights), _pack_array(one.bias)] for one in self._layers
                 ],
                 "gamma": shared.gamma,
                 "name": self.name,
@@ -135,7 +131,7 @@ class Encoder:
         version = int.from_bytes(header[-12:-8], "little")
         if version != FORMAT_VERSION:
             raise FormatVersionError(
-                f"the model has format {version}, but this hashdb reads {FORMAT_VERSION}; upgrade it"
+                f"the model has format {version}, but hashdb reads {FORMAT_VERSION}; upgrade it"
             )
         try:
             if xxh3_64_digest(body) != header[-8:]:
@@ -165,24 +161,22 @@ class Encoder:
             magic = file.read(len(_MAGIC))
             return Encoder.from_bytes(magic + file.read() if magic == _MAGIC else magic)
 
+    @property
+    def _layers(self) -> tuple[Layer, ...]:
+        return self.features.projection, self.features.hidden, self.features.units, self.output
+
     @cached_property
     def _score(self) -> Callable[[np.ndarray], np.ndarray]:
         from hashdb.layers import forward, pack_layer  # numba is slow to import
 
         shared, n_bits = self.features, self.n_bits
-        layers = (
-            shared.mean,
-            pack_layer(shared.projection, 0),
-            pack_layer(shared.hidden, shared.hidden_bias),
-            pack_layer(self.weights, self.bias),
-            shared.gamma,
-        )
+        model = (shared.mean, *map(pack_layer, self._layers), len(shared.projection), shared.gamma)
 
         def score(chunk: np.ndarray) -> np.ndarray:
             chunk = chunk.view() if chunk.flags.aligned else chunk.copy()
             chunk.flags.writeable = False  # one compiled signature for maps and arrays alike
             scores = np.empty((len(chunk), n_bits), np.float32)
-            forward(chunk, *layers, scores)
+            forward(chunk, *model, scores)
             return scores
 
         return score
@@ -230,9 +224,18 @@ def fingerprint(chunk: np.ndarray) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, chunk), np.uint64, len(chunk)).astype(np.uint32)
 
 
+def _pack_array(array: np.ndarray) -> tuple[tuple[int, ...], bytes]:
+    return array.shape, array.astype("<f4").tobytes()
+
+
+def _unpack_array(shape: Any, data: Any) -> np.ndarray:
+    return np.frombuffer(data, "<f4").reshape(shape)
+
+
 def _from_fields(
     *,
-    arrays: Any,
+    mean: Any,
+    layers: Any,
     gamma: Any,
     name: Any,
     supervised: Any,
@@ -245,9 +248,9 @@ def _from_fields(
         raise TypeError("a field has the wrong type")
     if not all(isinstance(label, int | str) for label in classes):
         raise TypeError("a class is neither an integer nor text")
-    mean, projection, hidden, hidden_bias, weights, bias = (
-        np.frombuffer(data, "<f4").reshape(shape) for shape, data in arrays
+    projection, hidden, units, output = (
+        Layer(_unpack_array(*weights), _unpack_array(*bias)) for weights, bias in layers
     )
-    features = FeatureMap(mean, projection, hidden, hidden_bias, gamma)
+    features = FeatureMap(_unpack_array(*mean), projection, hidden, units, gamma)
     prints = np.sort(np.frombuffer(fingerprints, "<u4")).astype(np.uint32)
-    return Encoder(features, weights, bias, name, supervised, classes, settings, prints)
+    return Encoder(features, output, name, supervised, classes, settings, prints)

@@ -8,6 +8,7 @@ A layer is stored as panels of shape (panels, 1 + inputs, LANES): LANES outputs 
 biases first.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from hashdb.features import LOWEST_EXPONENT, Layer
 from hashdb.jit import helper, kernel
 
 LANES = 16
@@ -23,11 +25,11 @@ _TILE_ROWS = 6  # 12 accumulators on AVX2, which leaves registers for the operan
 _BLOCK_ROWS = 8 * _TILE_ROWS
 
 
-def pack_layer(weights: np.ndarray, bias: np.ndarray | float) -> np.ndarray:
-    """Panels for `inputs @ weights + bias`, aligned to cache lines."""
-    n_inputs, n_outputs = weights.shape
+def pack_layer(layer: Layer) -> np.ndarray:
+    """The layer's panels, aligned to cache lines."""
+    n_inputs, n_outputs = layer.weights.shape
     padded = np.zeros((1 + n_inputs, -(-n_outputs // LANES) * LANES), np.float32)
-    padded[0, :n_outputs], padded[1:, :n_outputs] = bias, weights
+    padded[0, :n_outputs], padded[1:, :n_outputs] = layer.bias, layer.weights
     spacious = np.empty(padded.size + LANES, np.float32)
     aligned = spacious[-spacious.ctypes.data % 64 // 4 :][: padded.size]
     panels = aligned.reshape(-1, 1 + n_inputs, LANES)
@@ -86,7 +88,7 @@ def _tile_product(n_rows: int) -> Any:
 _full_tile, _single_row = _tile_product(_TILE_ROWS), _tile_product(1)
 
 
-@helper
+@kernel
 def _apply(inputs: Any, n_rows: int, panels: Any, out: Any, first_column: int) -> None:
     """Write a layer's outputs from `first_column` on, and padding after them."""
     tiled = n_rows - n_rows % _TILE_ROWS
@@ -100,45 +102,59 @@ def _apply(inputs: Any, n_rows: int, panels: Any, out: Any, first_column: int) -
 
 @kernel
 def forward(
-    X: Any, mean: Any, projection: Any, hidden: Any, output: Any, gamma: float, scores: Any
+    X: Any,
+    mean: Any,
+    projection: Any,
+    hidden: Any,
+    units: Any,
+    output: Any,
+    n_projected: int,
+    gamma: float,
+    scores: Any,
 ) -> None:
-    """Fill `scores` for the rows of `X`, by the formula in `hashdb.features.FeatureMap`.
-
-    A row of `features` holds the projected vector and then the hidden units. With no hidden
-    units, the output layer reads the centred vector itself.
-    """
-    n_projected = hidden.shape[1] - 1
-    n_units = output.shape[1] - 1 - n_projected
+    """Fill `scores` for the rows of `X`, by the formula in `hashdb.features.FeatureMap`."""
+    n_features = output.shape[1] - 1
     block = min(len(X), _BLOCK_ROWS)
     centred = np.empty((block, X.shape[1]), np.float32)
-    features = np.empty((block, n_projected + n_units + LANES), np.float32)
+    rectified = np.empty((block, len(hidden) * LANES), np.float32)
+    features = np.empty((block, n_features + LANES), np.float32)
     outputs = np.empty((block, len(output) * LANES), np.float32)
+    left = np.intp(0)  # a literal 0 would compile _apply a second time
     for start in range(0, len(X), _BLOCK_ROWS):
         n_rows = min(_BLOCK_ROWS, len(X) - start)
         for row in range(n_rows):
             vector, target = X[start + row], centred[row]
             for column in range(len(mean)):
                 target[column] = vector[column] - mean[column]
-        if len(hidden):
-            _apply(centred, n_rows, projection, features, 0)
-            _apply(features, n_rows, hidden, features, n_projected)
+        if n_projected:
+            _apply(centred, n_rows, projection, features, left)
+            _apply(features, n_rows, hidden, rectified, left)
             for row in range(n_rows):
-                _activate(features[row], n_projected, n_units, gamma)
-        _apply(features if len(hidden) else centred, n_rows, output, outputs, 0)
+                target = rectified[row]
+                for column in range(len(target)):
+                    target[column] = target[column] if target[column] > 0 else np.float32(0)
+            _apply(rectified if len(hidden) else features, n_rows, units, features, n_projected)
+            for row in range(n_rows):
+                _activate(features[row], n_projected, n_features, gamma)
+        _apply(features if n_projected else centred, n_rows, output, outputs, left)
         for row in range(n_rows):
             for bit in range(scores.shape[1]):
                 scores[start + row, bit] = outputs[row, bit]
 
 
 @helper
-def _activate(features: Any, n_projected: int, n_units: int, gamma: float) -> None:
-    units = features[n_projected:]
-    if gamma == 0:
-        for unit in range(n_units):
-            units[unit] = units[unit] if units[unit] > 0 else np.float32(0)
-        return
-    length = 0.0
-    for column in range(n_projected):
-        length += features[column] * features[column]
-    for unit in range(n_units):
-        units[unit] = np.exp(np.float32(min(units[unit] - gamma * length, 0.0)))
+def _activate(features: Any, first: int, stop: int, gamma: float) -> None:
+    """Turn the sums in `features[first:stop]` into units. The projected vector precedes them."""
+    shift = 0.0
+    for column in range(first if gamma else 0):
+        shift += gamma * features[column] * features[column]
+    for unit in range(first, first if gamma else stop):
+        shift = features[unit] if features[unit] > shift else shift
+    total = math.exp(-shift)
+    for unit in range(first, stop):
+        exponent = features[unit] - shift
+        exponent = exponent if exponent < 0 else 0.0
+        features[unit] = math.exp(np.float32(exponent)) if exponent > LOWEST_EXPONENT else 0
+        total += features[unit]
+    for unit in range(first, first if gamma else stop):
+        features[unit] /= total

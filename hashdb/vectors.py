@@ -73,7 +73,7 @@ def parse_vectors(X: Any, n_features: int | None = None) -> tuple[Vectors, bool]
             )
         if source.shape[1] == 0:
             raise ValueError(
-                f"vectors have 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
+                f"found 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
             )
         X = Vectors(source.tocsr() if hasattr(source, "tocsr") else source)
     if n_features is not None and X.n_features != n_features:

@@ -1,0 +1,64 @@
+"""The state of one call to `fit`: its data, its randomness, and which rows it has read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from hashdb.arguments import Progress
+from hashdb.encoder import fingerprint
+from hashdb.features import FeatureMap
+from hashdb.learn.supervision import Supervision
+from hashdb.vectors import Vectors
+
+_SAMPLE_ROWS = 10_000
+_SAMPLE_VALUES = 1 << 25
+
+
+@dataclass
+class Training:
+    """Learners read rows through this, a bounded number at a time.
+
+    When bits are added to a fitted model, `features` is its map and `n_old_bits` its length.
+    """
+
+    vectors: Vectors
+    supervision: Supervision
+    rng: np.random.Generator
+    progress: Progress | None = None
+    features: FeatureMap | None = None
+    n_old_bits: int = 0
+    fingerprints: list[np.ndarray] = field(default_factory=list)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Read rows to train on."""
+        taken = self.vectors.take(rows)
+        self.fingerprints.append(fingerprint(taken))
+        return taken
+
+    def pieces(self, rows: np.ndarray) -> Iterator[slice]:
+        """Slices of `rows` that are small enough to read at once."""
+        step = self.vectors.chunk_rows
+        return (slice(start, start + step) for start in range(0, len(rows), step))
+
+    def rows_in_memory(self, wanted: int) -> int:
+        """`wanted`, or fewer if the rows are very wide."""
+        return min(wanted, max(256, _SAMPLE_VALUES // self.vectors.n_features))
+
+    def draw(self, size: int) -> np.ndarray:
+        """Up to `size` distinct row numbers, in random order."""
+        return self.rng.choice(len(self.vectors), min(size, len(self.vectors)), replace=False)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Uniformly drawn rows, in random order, for all that needs no labels."""
+        return self.take(self.draw(self.rows_in_memory(_SAMPLE_ROWS)))
+
+    def linear_features(self) -> FeatureMap:
+        """The map that new linear bits are built on."""
+        return self.features or FeatureMap(self.sample.mean(axis=0, dtype=np.float64))
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self.progress is not None:
+            self.progress(stage, done, total)
