@@ -52,16 +52,17 @@ def parse_codes(codes: Any, n_bits: int) -> tuple[np.ndarray, bool]:
     return codes, False
 
 
-def check_codes(codes: np.ndarray, n_bits: int) -> None:
-    """Refuse codes of another width, or with a spare bit set."""
+def check_codes(codes: np.ndarray, n_bits: int, rows: np.ndarray | None = None) -> None:
+    """Refuse codes of another width, or with a spare bit set. `rows` numbers them for the user."""
     if codes.shape[1] != code_bytes(n_bits):
         raise ValueError(
             f"codes have {codes.shape[1]} bytes each, but {n_bits} bits take "
             f"{code_bytes(n_bits)}; pack bits with np.packbits(bits, axis=-1)"
         )
     if n_bits % 8 and (spare := codes[:, -1] & (0xFF >> n_bits % 8)).any():
+        first = spare.nonzero()[0][0]
         raise ValueError(
-            f"code {spare.nonzero()[0][0]} has a bit set past its {n_bits} bits; "
+            f"code {first if rows is None else rows[first]} has a bit set past its {n_bits} bits; "
             "pack the most significant bit first, as np.packbits does"
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -20,12 +21,18 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call, which spares building a Python entry point."""
     return numba.njit(
-        function,
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
+        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )
+
+
+def summing_helper(function: Callable[..., Any]) -> Any:
+    """A helper whose float sums may be reordered, so that they vectorise."""
+    return helper(function, fastmath={"reassoc", "contract"})
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """A function that emits LLVM code. Its callers leave out its first argument."""
+    return numba.extending.intrinsic(function)

@@ -1,0 +1,470 @@
+"""HashIndex: the public face of an index. It joins the parts and holds no algorithm."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from hashdb import queries, reads, rewrites, writes
+from hashdb.arguments import Progress, whole_number
+from hashdb.creation import DEFAULT_BITS, first_header, fit_model
+from hashdb.encoder import Encoder, as_encoder
+from hashdb.errors import ClosedIndexError, ReadOnlyError
+from hashdb.models import read_model, require_model, write_model
+from hashdb.reordering import parse_reordering
+from hashdb.results import Checkpoint, Rows, SearchResult
+from hashdb.store import folders
+from hashdb.store.checkpoints import read_checkpoint, write_checkpoint
+from hashdb.store.database import Database, Pin, attach
+from hashdb.store.datafile import Access, DataFile
+from hashdb.store.header import Header
+from hashdb.store.pages import verify_pages
+from hashdb.store.rows import read_rows
+from hashdb.store.writer import Writer, writers_lock, writing
+from hashdb.threads import core_count
+from hashdb.verification import verify
+from hashdb.zoning import organise
+
+if TYPE_CHECKING:
+    from hashdb.metrics import Evaluation
+    from hashdb.prune import PruneReport
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+class HashIndex:
+    """Binary codes on disk, with exact Hamming search. Get one from `build`, `create` or `open`.
+
+    Every write is atomic and durable, and every read sees the newest commit. A handle may be
+    shared by threads, inherited through a fork, or pickled to another process.
+    """
+
+    def __init__(self, path: PathLike, access: Access, threads: int | None) -> None:
+        self.path = _absolute(path)
+        self._access = access
+        self._chosen_threads = threads
+        self._threads = core_count() if threads is None else whole_number("threads", threads, 1)
+        self._database: Database | None = attach(self.path, access, self)
+        try:
+            self._read(lambda view: view.once(read_model))
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        readonly: bool = False,
+        immutable: bool = False,
+        threads: int | None = None,
+    ) -> Self:
+        """Open an existing index. `immutable` takes no lock, and promises that nobody writes."""
+        access = Access.IMMUTABLE if immutable else Access.READ if readonly else Access.WRITE
+        return cls(path, access, threads)
+
+    @classmethod
+    def create(
+        cls,
+        path: PathLike,
+        model: Any = None,
+        *,
+        n_bits: int | None = None,
+        keep_vectors: bool = False,
+        threads: int | None = None,
+    ) -> Self:
+        """Make an empty index around a fitted model, or for codes of `n_bits` made elsewhere."""
+        with cls.creating(path, model, n_bits=n_bits, keep_vectors=keep_vectors, threads=threads):
+            pass
+        return cls.open(path, threads=threads)
+
+    @classmethod
+    @contextmanager
+    def creating(
+        cls,
+        path: PathLike,
+        model: Any = None,
+        *,
+        n_bits: int | None = None,
+        keep_vectors: bool = False,
+        threads: int | None = None,
+    ) -> Iterator[Self]:
+        """Fill a new index that appears at `path` only if the `with` block ends without error."""
+        encoder = None if model is None else as_encoder(model)
+        header = first_header(encoder, n_bits, keep_vectors)
+        with folders.drafting(_absolute(path)) as draft:
+            folders.start_database(draft, header)
+            with cls.open(draft, threads=threads) as index:
+                if encoder is not None:
+                    with index._writing() as writer:
+                        write_model(writer, encoder)
+                        writer.commit()
+                yield index
+
+    @classmethod
+    def build(
+        cls,
+        path: PathLike,
+        X: Any,
+        labels: Any = None,
+        *,
+        ids: Any = None,
+        metadata: Any = None,
+        n_bits: int | None = None,
+        model: Any = None,
+        keep_vectors: bool = False,
+        unlabeled: Any = None,
+        threads: int | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Self:
+        """Fit a model, create the index and add the rows. On failure nothing is left at `path`.
+
+        The model is `ILH(n_bits=64, random_state=0, **options)` unless `model` gives another.
+        """
+        folders.require_free(_absolute(path))
+        blank = first_header(None, DEFAULT_BITS, keep_vectors)
+        batch = writes.parse_batch(blank, X, None, ids, labels, metadata, unlabeled)
+        batch.require_distinct_ids()
+        encoder = fit_model(batch, model, n_bits, progress, options)
+        settings: dict[str, Any] = {"keep_vectors": keep_vectors, "threads": threads}
+        with (
+            cls.creating(path, encoder, n_bits=n_bits, **settings) as index,
+            index._writing() as writer,
+        ):
+            writes.insert(writer, batch, False, index._threads, progress)
+            writer.commit()
+            organise(writer, thorough=True, progress=progress)
+        return cls.open(path, threads=threads)
+
+    def close(self) -> None:
+        """Release the index. Calls that are running in other threads finish first."""
+        database, self._database = self._database, None
+        if database is not None:
+            database.detach(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._open_database()
+        return type(self), (self.path, self._access, self._chosen_threads)
+
+    def __repr__(self) -> str:
+        return f"<HashIndex {str(self.path)!r}{'' if self._database else ', closed'}>"
+
+    @property
+    def n_bits(self) -> int:
+        return self._header().n_bits
+
+    @property
+    def model(self) -> Encoder | None:
+        return self._read(lambda view: view.once(read_model))
+
+    @property
+    def keep_vectors(self) -> bool:
+        return self._header().keep_vectors
+
+    @property
+    def id_kind(self) -> str | None:
+        """`"int"` or `"text"`; None before the first row."""
+        return self._header().id_kind
+
+    @property
+    def label_kind(self) -> str | None:
+        return self._header().label_kind
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        """Each metadata column's kind; None while all its values are missing."""
+        return dict(self._header().columns)
+
+    def __len__(self) -> int:
+        return self._header().n_live
+
+    def __contains__(self, id: object) -> bool:
+        self._open_database()
+        try:
+            return bool(self.contains([id])[0])
+        except (TypeError, ValueError):  # no such value can be an id here
+            return False
+
+    def __iter__(self) -> Iterator[Rows]:
+        return self.batches()
+
+    def contains(self, ids: Any) -> np.ndarray:
+        """Whether each id is stored."""
+        return self._read(reads.contains, ids)
+
+    def count(self, where: Any = None) -> int:
+        """How many rows match a filter."""
+        return reads.count_rows(self._read(reads.selected_rows, where))
+
+    def get(self, ids: Any) -> Rows:
+        """The rows with these ids, in that order. KeyError for an unknown id."""
+        return self._read(reads.get, ids)
+
+    def batches(self, size: int = 10_000, *, where: Any = None) -> Iterator[Rows]:
+        """Every row, or those that match, oldest first and all from one snapshot."""
+        return reads.batches(self._open_database(), whole_number("size", size, 1), where)
+
+    def sample(self, n: int) -> Rows:
+        """Up to `n` rows, drawn uniformly with a fixed seed, oldest first."""
+        n = whole_number("n", n, 0)
+        return self._read(lambda view: read_rows(view, reads.sample_rows(view, n)))
+
+    def checkpoint(self, name: str) -> Any:
+        """The value last stored under `name` with a batch, or None."""
+        return self._read(read_checkpoint, name)
+
+    def encode(self, X: Any) -> np.ndarray:
+        """The vectors' codes under the index's current model."""
+        return require_model(self.model).encode(X, threads=self._threads)
+
+    def search(
+        self,
+        Q: Any = None,
+        k: int = 10,
+        *,
+        codes: Any = None,
+        where: Any = None,
+        ids: Any = None,
+        rerank: int | None = None,
+        metric: str = "l2",
+        rescore: int | None = None,
+        include: Any = (),
+    ) -> SearchResult:
+        """The exact k nearest rows by Hamming distance, oldest first among equals.
+
+        `where` and the allow-list `ids` apply before the top k. `rerank` reorders that many
+        candidates by `metric` on kept vectors, and `rescore` by the query's real-valued scores.
+        `include` names more to return: labels, metadata, codes, vectors.
+        """
+        if type(k) is not int or k < 1:
+            k = whole_number("k", k, 1)
+        reordering = parse_reordering(rescore, rerank, metric)
+        include = queries.parse_include(include) if include else ()
+        arguments = (Q, codes, k, where, ids, reordering, include, self._threads)
+        return self._open_database().read(queries.search, *arguments)
+
+    def search_radius(
+        self,
+        Q: Any = None,
+        radius: int = 0,
+        *,
+        codes: Any = None,
+        where: Any = None,
+        ids: Any = None,
+        include: Any = (),
+    ) -> Any:
+        """Every row within `radius`, inclusive: a SearchResult, or for a batch a list of them."""
+        radius, include = whole_number("radius", radius, 0), queries.parse_include(include or ())
+        return self._read(
+            queries.search_radius, Q, codes, radius, where, ids, include, self._threads
+        )
+
+    def duplicates(
+        self,
+        radius: int = 0,
+        *,
+        pairs: bool = False,
+        confirm: float | None = None,
+        metric: str = "l2",
+        progress: Progress | None = None,
+    ) -> Any:
+        """Arrays of ids whose codes are linked within `radius`, or an array of the `pairs`.
+
+        `confirm` links only rows whose kept vectors are within that distance, or with
+        `metric="cosine"` at least that similar. A model trained on labels requires it.
+        """
+        from hashdb.duplicates import find_duplicates
+
+        with Pin(self._open_database()) as pin:
+            return find_duplicates(pin, radius, pairs, confirm, metric, self._threads, progress)
+
+    def evaluate(
+        self, Q: Any = None, labels: Any = None, k: int | None = None, *, codes: Any = None
+    ) -> "Evaluation":
+        """Precision, recall and mAP at k against the stored labels, averaged over ties."""
+        from hashdb.assessment import evaluate
+
+        with Pin(self._open_database()) as pin:
+            return evaluate(pin, Q, codes, labels, k, self._threads)
+
+    def stats(self, health: bool = False) -> dict[str, Any]:
+        """Counts, sizes and the model, as plain values; with `health`, also how bits are used."""
+        from hashdb.assessment import stats
+
+        return self._read(stats, self._open_database().use(DataFile.size), health)
+
+    def add(
+        self,
+        X: Any = None,
+        *,
+        codes: Any = None,
+        ids: Any = None,
+        labels: Any = None,
+        metadata: Any = None,
+        unlabeled: Any = None,
+        checkpoint: Checkpoint | None = None,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """Add rows and return their ids. An id that exists or repeats refuses the whole batch."""
+        return self._insert(
+            (X, codes, ids, labels, metadata, unlabeled), False, checkpoint, progress
+        )
+
+    def upsert(
+        self,
+        X: Any = None,
+        *,
+        codes: Any = None,
+        ids: Any,
+        labels: Any = None,
+        metadata: Any = None,
+        unlabeled: Any = None,
+        checkpoint: Checkpoint | None = None,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """Add rows, replacing whole any that have their ids. Of an id's repeats the last wins."""
+        if ids is None:
+            raise ValueError("upsert needs ids=; use add for automatic ids")
+        return self._insert(
+            (X, codes, ids, labels, metadata, unlabeled), True, checkpoint, progress
+        )
+
+    def update(
+        self, ids: Any, *, labels: Any = None, metadata: Any = None, unlabeled: Any = None
+    ) -> None:
+        """Change just the given fields; None clears one. The rows keep their codes and place."""
+        with self._writing() as writer:
+            writes.update(writer, ids, labels, metadata, unlabeled)
+            writer.commit()
+
+    def delete(self, ids: Any = None, *, where: Any = None) -> int:
+        """Delete the rows that have these ids and match the filter, and return how many went."""
+        with self._writing() as writer:
+            if count := writes.delete(writer, ids, where):
+                writer.commit()
+            return count
+
+    def prune(
+        self,
+        n_bits: int | None = None,
+        *,
+        keep: float | None = None,
+        queries: Any = None,
+        labels: Any = None,
+        k: int | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> "PruneReport":
+        """Shorten model and codes to `n_bits`, or to what keeps the share `keep` of precision."""
+        from hashdb.assessment import plan
+
+        def choose() -> "PruneReport":
+            with Pin(self._open_database()) as pin:
+                return plan(
+                    pin, queries, labels, self._threads, progress, n_bits=n_bits, keep=keep, k=k
+                )
+
+        if dry_run:
+            return choose()
+        with self._writing() as writer:
+            return rewrites.apply_prune(writer, choose(), progress)
+
+    def apply_prune(
+        self, report: "PruneReport", *, progress: Progress | None = None
+    ) -> "PruneReport":
+        """Carry out what a dry run chose."""
+        with self._writing() as writer:
+            return rewrites.apply_prune(writer, report, progress)
+
+    def reencode(
+        self, model: Any, vectors: Any = None, *, progress: Progress | None = None
+    ) -> None:
+        """Switch to another model, from kept vectors or batches of `(ids, X)` for all rows."""
+        encoder = as_encoder(model)
+        with self._writing() as writer:
+            rewrites.reencode(writer, encoder, vectors, self._threads, progress)
+            writer.commit()
+            organise(writer, thorough=True, progress=progress)
+
+    def optimize(self, *, progress: Progress | None = None) -> None:
+        """Reclaim deleted rows for reuse, and organise the index for search."""
+        with self._writing() as writer:
+            if writer.header.n_deleted:
+                rewrites.reclaim(writer, progress)
+                writer.commit()
+            organise(writer, thorough=True, progress=progress)
+
+    def check(self, *, progress: Progress | None = None) -> None:
+        """Verify everything that is stored; CorruptIndexError names the first damage."""
+        verify(self._open_database(), progress)
+
+    def backup(self, dest: PathLike, *, progress: Progress | None = None) -> None:
+        """Write a compact, verified copy to a new path while the index stays in use."""
+        database = self._open_database()
+        with folders.drafting(_absolute(dest)) as draft:
+            verify_pages(database)
+            folders.copy_database(database, draft)
+            with self.open(draft, immutable=True) as copy:
+                copy.check(progress=progress)
+
+    def vacuum(self) -> None:
+        """Give free space back to the file system. Refused while another process has the index."""
+        database = self._writable_database()
+        verify_pages(database)
+        with writers_lock(database):
+            folders.shrink_database(database)
+
+    def _insert(
+        self,
+        arguments: tuple[Any, ...],
+        replace: bool,
+        checkpoint: Checkpoint | None,
+        progress: Progress | None,
+    ) -> np.ndarray:
+        with self._writing() as writer:
+            batch = writes.parse_batch(writer.header, *arguments)
+            if checkpoint is not None:
+                write_checkpoint(writer, checkpoint)
+            ids = writes.insert(writer, batch, replace, self._threads, progress)
+            writer.commit()
+            organise(writer, progress=progress)
+            return ids
+
+    def _open_database(self) -> Database:
+        database = self._database
+        if database is None:
+            raise ClosedIndexError(f"the index at {self.path} is closed; open it again")
+        return database
+
+    def _writable_database(self) -> Database:
+        database = self._open_database()
+        if self._access != Access.WRITE:
+            raise ReadOnlyError(
+                f"{self.path} is open read-only; open it again without that to write"
+            )
+        return database
+
+    def _read(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._open_database().read(function, *arguments)
+
+    def _header(self) -> Header:
+        return self._read(lambda view: view.header)
+
+    def _writing(self) -> AbstractContextManager[Writer]:
+        return writing(self._writable_database())
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().resolve()

@@ -1,0 +1,25 @@
+"""Searchers over codes that are not stored. Each owns its blocks."""
+
+import numpy as np
+
+from hashdb.planes import BLOCK_ROWS, parts, scan_tiles
+from hashdb.search.searcher import Searcher
+
+
+def flat_searcher(codes: np.ndarray, n_bits: int) -> Searcher:
+    starts = range(0, len(codes), BLOCK_ROWS)
+    blocks = [scan_tiles(codes[start : start + BLOCK_ROWS], n_bits) for start in starts]
+    searcher = Searcher(n_bits, len(codes), _addresses(blocks))
+    searcher.referenced.append(blocks)
+    return searcher
+
+
+def zone_searcher(blocks: list[np.ndarray], n_rows: int, n_bits: int) -> Searcher:
+    covered, addresses = parts(n_rows, BLOCK_ROWS) * BLOCK_ROWS, _addresses(blocks)
+    searcher = Searcher(n_bits, covered, addresses[:0], None, addresses, covered)
+    searcher.referenced.append(blocks)
+    return searcher
+
+
+def _addresses(blocks: list[np.ndarray]) -> np.ndarray:
+    return np.array([block.ctypes.data for block in blocks], np.int64)

@@ -1,0 +1,119 @@
+"""The search kernel: zones where there are some, then a flat scan of the other rows."""
+
+from typing import Any
+
+import numpy as np
+
+from hashdb.intrinsics import address_of, take_ticket, words
+from hashdb.jit import helper, kernel
+from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
+from hashdb.search.tiles import (
+    QUERY,
+    ROW_BITS,
+    ROW_MASK,
+    TILE_WORDS,
+    capacity,
+    keep_best,
+    restart,
+    scan_tile,
+    set_code,
+)
+from hashdb.search.zones import scratch_bytes, visit_zones
+
+GROUP = 32  # queries that pass over a block while it is in the cache
+UNFINISHED = -1
+_TICKET_BLOCKS = 8
+
+
+@kernel
+def search(
+    plan: np.ndarray,
+    codes: np.ndarray,
+    k: int,
+    radius: int,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
+) -> int:
+    """Write each code's best k rows within `radius`, end to end, and how many each has.
+
+    `plan` is made by `search.searcher`. A query for which zones do not pay gets the count
+    UNFINISHED. Returns the number of hits written.
+    """
+    n_bits, n_digits, n_rows, allowed = plan[0], plan[1], plan[2], plan[3]
+    blocks, first_block, tickets = plan[4], plan[5], plan[6]
+    zones, n_zone_blocks, budget = plan[7], plan[8], plan[9]
+    group = min(len(codes), GROUP if tickets else min(GROUP, (1 << 20) // k + 1))
+    own_bytes = 8 * (2 * n_bits + 2 + capacity(k))
+    scratch_start = (n_digits + 1) * TILE_BYTES
+    spare_start = scratch_start + scratch_bytes(n_bits, n_zone_blocks) // 8 * 8
+    own_start = spare_start + 8 * (257 + capacity(k))
+    arena = np.empty(TILE_BYTES + own_start + group * own_bytes, np.uint8)
+    queries = np.empty(group, QUERY)
+    room = (address_of(arena) + TILE_BYTES - 1) & -TILE_BYTES
+    written = 0
+    for start in range(0, len(codes), group):
+        size = min(group, len(codes) - start)
+        for slot in range(size):
+            query = queries[slot]
+            query.n_bits, query.n_digits, query.allowed, query.k = n_bits, n_digits, allowed, k
+            query.digits, query.marks = room, room + n_digits * TILE_BYTES
+            query.spare, query.planes = room + spare_start, room + own_start + slot * own_bytes
+            query.histogram = query.planes + 8 * (n_bits + 1)
+            query.keys = query.histogram + 8 * (n_bits + 1)
+            query.given_up = False
+            code = address_of(codes) + (start + slot) * codes.shape[1]
+            set_code(query, code)
+            restart(query, radius)
+            if n_zone_blocks:
+                work = visit_zones(query, code, zones, n_zone_blocks, room + scratch_start, budget)
+                query.given_up = work > budget
+        _scan_flat(queries, size, blocks, first_block, n_rows, tickets)
+        for slot in range(size):
+            query = queries[slot]
+            counts[start + slot] = UNFINISHED
+            if not query.given_up:
+                keep_best(query)
+                counts[start + slot] = query.count
+                for position in range(query.count):
+                    distances[written] = words(query.keys)[position] >> ROW_BITS
+                    rows[written] = words(query.keys)[position] & ROW_MASK
+                    written += 1
+    arena[0] = 0  # the last use of an array frees it, and until here only addresses were used
+    return written
+
+
+@helper
+def _scan_flat(
+    queries: Any, size: int, blocks: int, first_block: int, n_rows: int, tickets: int
+) -> None:
+    """Scan blocks in row order. Threads that share the counter `tickets` split them up."""
+    n_blocks = (n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS
+    block = stop = first_block
+    while True:
+        if block == stop:
+            block = first_block + take_ticket(tickets) * _TICKET_BLOCKS if tickets else block
+            stop = block + _TICKET_BLOCKS
+        if block >= n_blocks:
+            return
+        following = words(blocks)[min(block + 1, n_blocks - 1)]
+        for slot in range(size):
+            if not queries[slot].given_up:
+                _scan_block(queries[slot], words(blocks)[block], following, block, n_rows)
+        block += 1
+
+
+@helper
+def _scan_block(query: Any, tile: int, following: int, block: int, n_rows: int) -> None:
+    tile_bytes = (query.n_bits + query.n_digits) * TILE_BYTES
+    # Short tiles pass too quickly for a prefetch of the next one to arrive in time.
+    ahead = following - tile if query.n_bits <= 128 else tile_bytes
+    for row in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, n_rows), TILE_ROWS):
+        wanted = np.int64(row < query.limit)  # else k older rows are at distance 0
+        if wanted and query.allowed:
+            wanted = 0
+            for word in range(TILE_WORDS):
+                wanted |= words(query.allowed)[(row >> 6) + word]
+        if wanted:
+            scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row), np.int64(0))
+        tile += tile_bytes

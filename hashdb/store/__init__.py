@@ -1,0 +1,1 @@
+"""The file format and its transactions. The only importer of lmdb. See docs/format.md."""

@@ -1,0 +1,45 @@
+"""Small named values that commit together with a batch, such as a position in a file."""
+
+from typing import Any
+
+import msgpack
+from xxhash import xxh3_64_intdigest
+
+from hashdb.arguments import brief
+from hashdb.errors import ConflictError
+from hashdb.results import Checkpoint
+from hashdb.store.header import CHECKPOINTS
+from hashdb.store.snapshot import View
+from hashdb.store.writer import Writer
+
+_BUCKETS = 256  # so that a write stays small beside many checkpoints
+_MAX_BYTES = 64 << 10
+
+
+def read_checkpoint(view: View, name: str) -> Any:
+    return _unpack(view.block(CHECKPOINTS, _bucket(name))).get(name)
+
+
+def write_checkpoint(writer: Writer, checkpoint: Checkpoint) -> None:
+    name, value, previous = checkpoint
+    packed = msgpack.packb({"value": value, "previous": previous})
+    if len(packed) + len(name) > _MAX_BYTES:
+        raise ValueError(f"checkpoint {brief(name)} is larger than {_MAX_BYTES} bytes")
+    given = _unpack(packed)  # as they will read back: tuples become lists
+    bucket = _unpack(writer.get(CHECKPOINTS, _bucket(name)))
+    if bucket.get(name) != given["previous"]:
+        raise ConflictError(
+            f"checkpoint {brief(name)} is at {brief(bucket.get(name))}, not {brief(previous)}: "
+            "another writer moved it; read it again and go on from there"
+        )
+    writer.put(CHECKPOINTS, _bucket(name), msgpack.packb({**bucket, name: value}))
+
+
+def _bucket(name: str) -> int:
+    if not isinstance(name, str):
+        raise TypeError(f"a checkpoint's name must be text, got {brief(name)}")
+    return xxh3_64_intdigest(name.encode()) % _BUCKETS
+
+
+def _unpack(block: bytes | None) -> dict[str, Any]:
+    return msgpack.unpackb(block, strict_map_key=False) if block else {}

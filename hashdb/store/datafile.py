@@ -1,0 +1,141 @@
+"""One open LMDB environment, with guards for what LMDB itself does not check."""
+
+import os
+import resource
+import subprocess
+import sys
+import weakref
+from enum import IntEnum
+from pathlib import Path
+
+import lmdb
+
+from hashdb.errors import CorruptIndexError, HashDBError, IndexNotFoundError, StorageError
+from hashdb.store.locks import identity
+
+DATA_FILE = "data.mdb"
+MIN_MAP_BYTES = 16 << 30  # address space only; rarely outgrown, and thousands fit in a process
+_LIMITED_MAP_BYTES = 32 << 20
+_MAX_READERS = 2046
+_DAMAGE = (
+    lmdb.BadDbiError,
+    lmdb.BadTxnError,
+    lmdb.BadValsizeError,
+    lmdb.CorruptedError,
+    lmdb.CursorFullError,
+    lmdb.IncompatibleError,
+    lmdb.InvalidError,
+    lmdb.PageNotFoundError,
+    lmdb.VersionMismatchError,
+)
+_READ_EVERYTHING = """
+import lmdb, resource, sys
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+env = lmdb.open(sys.argv[1], readonly=True, lock=sys.argv[2] == "lock", lib_version=0)
+for _ in env.begin(buffers=True).cursor():
+    pass
+"""
+
+
+class Access(IntEnum):
+    IMMUTABLE = 0
+    READ = 1
+    WRITE = 2
+
+
+def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
+    """Map the data file with at least `room` bytes to grow into."""
+    size = (folder / DATA_FILE).stat().st_size if (folder / DATA_FILE).exists() else 0
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        map_bytes = max(MIN_MAP_BYTES, 4 * size, size + room)
+    else:
+        map_bytes = max(_LIMITED_MAP_BYTES, size + size // 4 + room)
+    return lmdb.open(
+        str(folder),
+        map_size=map_bytes + -map_bytes % (1 << 16),
+        readonly=access < Access.WRITE,
+        lock=access > Access.IMMUTABLE,
+        create=False,
+        mode=0o666,
+        max_readers=_MAX_READERS,
+        lib_version=0,
+    )
+
+
+def translate(error: lmdb.Error, folder: Path) -> HashDBError:
+    if isinstance(error, _DAMAGE):
+        return damaged(folder, f"LMDB cannot read it: {error}")
+    return StorageError(
+        f"cannot use {folder}: {error}. The last commit is intact; "
+        "check the disk's free space, the permissions and this process's limits"
+    )
+
+
+def damaged(folder: Path, cause: str) -> CorruptIndexError:
+    return CorruptIndexError(
+        f"{folder} is damaged or is not a hashdb index ({cause}); restore it from a backup"
+    )
+
+
+class DataFile:
+    """Opens an existing `data.mdb`, and never reads past its end, which would be a SIGBUS."""
+
+    def __init__(self, folder: Path, access: Access, room: int) -> None:
+        self.folder, self.access = folder, access
+        try:
+            flags = os.O_RDWR if access == Access.WRITE else os.O_RDONLY
+            self._descriptor = os.open(folder / DATA_FILE, flags)
+        except FileNotFoundError:
+            raise IndexNotFoundError(f"no index at {folder}: it has no {DATA_FILE}") from None
+        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        self._close_descriptor.atexit = False
+        self._known_size = self.size()
+        if self._known_size == 0:  # LMDB would make a new database of it
+            raise damaged(folder, f"{DATA_FILE} is empty")
+        self.env = open_lmdb(folder, access, room)
+        try:
+            self.page_bytes = self.env.stat()["psize"]
+            self.check_length()
+            self.env.reader_check()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.env.close()
+        self._close_descriptor()
+
+    def size(self) -> int:
+        return os.lseek(self._descriptor, 0, os.SEEK_END)
+
+    def check_not_cut(self) -> None:
+        if os.lseek(self._descriptor, 0, os.SEEK_END) < self._known_size:
+            raise damaged(self.folder, f"{DATA_FILE} was truncated while open")
+
+    def check_not_replaced(self) -> None:
+        path = self.folder / DATA_FILE
+        if not path.exists() or identity(path.stat()) != identity(os.fstat(self._descriptor)):
+            raise IndexNotFoundError(f"{path} was replaced or deleted while open; close and reopen")
+
+    def check_length(self) -> None:
+        """Refuse a file that ends before the pages of its newest commit.
+
+        LMDB leaves free pages at the end unwritten. `cover_pages` mends that after each commit,
+        so a short file is either truncated or was caught between the two. Only reading it can
+        tell, and that must not risk this process.
+        """
+        needed, size = self._used_bytes(), self.size()
+        if size < needed:
+            lock = "lock" if self.access > Access.IMMUTABLE else "no lock"
+            command = [sys.executable, "-P", "-c", _READ_EVERYTHING, str(self.folder), lock]
+            if subprocess.run(command, capture_output=True, check=False).returncode:
+                raise damaged(self.folder, f"{DATA_FILE} is truncated to {size} of {needed} bytes")
+        self._known_size = size
+
+    def cover_pages(self) -> None:
+        """Extend the file over its last page. The caller holds the writer's lock."""
+        if self.size() < (needed := self._used_bytes()):
+            os.ftruncate(self._descriptor, needed)
+
+    def _used_bytes(self) -> int:
+        return (self.env.info()["last_pgno"] + 1) * self.page_bytes

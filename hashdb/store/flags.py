@@ -1,0 +1,73 @@
+"""A bit for each row, stored only where one is set: deleted rows, and those that trained."""
+
+import numpy as np
+
+from hashdb.planes import TILE_BYTES, TILE_ROWS, parts
+from hashdb.store.header import DELETED
+from hashdb.store.kernels import copy_rows
+from hashdb.store.snapshot import View
+from hashdb.store.spans import scattered
+from hashdb.store.writer import Writer
+
+_BLOCK_BYTES = 4096
+_BLOCK_ROWS = 8 * _BLOCK_BYTES
+_CLEAR = bytes(_BLOCK_BYTES)
+
+
+def set_flags(writer: Writer, name: str, rows: np.ndarray) -> None:
+    """Set the flags of ascending `rows`."""
+    for block, places, _ in scattered(rows, _BLOCK_ROWS):
+        old = np.frombuffer(writer.get(name, block) or _CLEAR, np.uint8)
+        writer.put(name, block, old | to_bitmap(places, _BLOCK_ROWS).view(np.uint8))
+
+
+def written_flags(writer: Writer, name: str, rows: np.ndarray) -> np.ndarray:
+    """The flags of rows that lie close together, as a write has left them so far."""
+    first, last = rows.min() // _BLOCK_ROWS, rows.max() // _BLOCK_ROWS
+    blocks = [writer.get(name, block) or _CLEAR for block in range(first, last + 1)]
+    bits = np.unpackbits(np.frombuffer(b"".join(blocks), np.uint8), bitorder="little")
+    return bits.view(bool)[rows - first * _BLOCK_ROWS]
+
+
+def read_flags(view: View, name: str, rows: np.ndarray) -> np.ndarray:
+    if name not in view.header.series:
+        return np.zeros(len(rows), bool)
+    blocks, places = np.divmod(rows, _BLOCK_ROWS)
+    addresses = view.table(name, blocks).addresses.take(blocks, mode="clip")
+    found = np.empty((len(rows), 1), np.uint8)
+    copy_rows(addresses + (places >> 3), found)
+    return (found[:, 0] >> (places & 7)) & 1 == 1
+
+
+def live_bitmap(view: View) -> np.ndarray:
+    """A bit for each row that is not deleted. Call it through `view.once`."""
+    n_rows = view.header.n_rows
+    addresses = view.table(DELETED).addresses.take(range(parts(n_rows, _BLOCK_ROWS)), mode="clip")
+    deleted = np.empty((len(addresses), _BLOCK_BYTES), np.uint8)
+    copy_rows(addresses, deleted)
+    live = deleted.reshape(-1).view(np.uint64)[: bitmap_words(n_rows)]
+    np.invert(live, out=live)
+    if n_rows % TILE_ROWS:
+        live[-TILE_BYTES // 8 :] &= to_bitmap(np.arange(n_rows % TILE_ROWS), TILE_ROWS)
+    return live
+
+
+def bitmap_words(n_rows: int) -> int:
+    """A bitmap of rows is uint64 words that cover whole tiles."""
+    return parts(n_rows, TILE_ROWS) * TILE_BYTES // 8
+
+
+def to_bitmap(rows: np.ndarray, n_rows: int) -> np.ndarray:
+    bitmap = np.zeros(bitmap_words(n_rows), np.uint64)
+    np.bitwise_or.at(bitmap, rows >> 6, np.uint64(1) << (rows & 63).astype(np.uint64))
+    return bitmap
+
+
+def bitmap_rows(bitmap: np.ndarray, first_word: int = 0, n_words: int | None = None) -> np.ndarray:
+    """The rows that are set in a bitmap, or in some of its words."""
+    words = bitmap[first_word:][:n_words]
+    used = np.flatnonzero(words)
+    bits = np.flatnonzero(np.unpackbits(words[used].view(np.uint8), bitorder="little").view(bool))
+    if len(used) < len(words):
+        bits = (used[bits >> 6] << 6) | (bits & 63)
+    return bits + 64 * first_word

@@ -1,0 +1,134 @@
+"""The header: the one value that says what the index holds. Writing it publishes a commit."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import msgpack
+
+from hashdb.codes import MAX_BITS
+from hashdb.errors import FormatVersionError
+from hashdb.planes import BLOCK_ROWS, parts
+from hashdb.store.blocks import HEADER_KEY, corrupt, frame, unframe
+from hashdb.values import DTYPES
+
+FORMAT_VERSION = 1
+MAX_ROWS = 4_000_000_000  # row numbers are 32 bits
+MAX_LABELS_PER_ROW = 1024
+_KINDS = tuple(DTYPES)
+_MAX_CHANGES = 6
+
+CODES, IDS, VECTORS, MODEL = "codes", "ids", "vectors", "model"
+DELETED, TRAINED, CHECKPOINTS = "deleted", "trained", "checkpoints"
+LABELS, METADATA, RUNS, ZONES = "labels/", "metadata/", "runs/", "zones/"
+SPARSE = (IDS, DELETED, TRAINED, CHECKPOINTS, LABELS, METADATA)  # these store no empty blocks
+
+
+class Series(NamedTuple):
+    """A numbered sequence of blocks.
+
+    Each of `changes` is (commit, first block, last block), oldest first. They tell a reader which
+    of the addresses that it knows from an earlier commit still hold.
+    """
+
+    number: int
+    n_blocks: int
+    n_bytes: int = 0
+    changes: tuple[tuple[int, int, int], ...] = ()
+
+    def changed(self, commit: int, block: int, growth: int) -> "Series":
+        changes, first, last = self.changes, block, block
+        if changes and (changes[-1][0] == commit or changes[-1][1:] == (block, block)):
+            first, last = min(changes[-1][1], block), max(changes[-1][2], block)
+            changes = changes[:-1]
+        elif len(changes) == _MAX_CHANGES:
+            older, old = changes[:2]
+            changes = ((old[0], min(older[1], old[1]), max(older[2], old[2])), *changes[2:])
+        changes = (*changes, (commit, first, last))
+        return Series(self.number, max(self.n_blocks, block + 1), self.n_bytes + growth, changes)
+
+
+@dataclass
+class Header:
+    n_bits: int
+    original_bits: int
+    keep_vectors: bool
+    kept_bits: tuple[int, ...] = ()  # positions in the original code; empty until a prune
+    n_features: int = 0  # of the kept vectors
+    commit: int = 0
+    n_rows: int = 0  # deleted ones included
+    n_deleted: int = 0
+    id_kind: str | None = None
+    counted: int = 0  # this many leading rows have their row number as id, and store none
+    next_id: int = 0
+    label_kind: str | None = None
+    label_slots: int = 0  # the most labels that a row has had
+    multi_label: bool = False
+    columns: dict[str, str | None] = field(default_factory=dict)
+    runs: tuple[int, ...] = ()  # entries in each run of the id lookup
+    zones: tuple[int, ...] = ()  # rows under each series of zones
+    zones_tried: int = 0  # the row count at which zones were last found not to pay
+    series: dict[str, Series] = field(default_factory=dict)
+    next_series: int = 0
+
+    @property
+    def n_live(self) -> int:
+        return self.n_rows - self.n_deleted
+
+    def copy(self) -> "Header":
+        return replace(self, columns=dict(self.columns), series=dict(self.series))
+
+    def encode(self) -> bytearray:
+        return frame(HEADER_KEY, msgpack.packb([FORMAT_VERSION, vars(self)]))
+
+
+def decode_header(value: Any) -> Header:
+    if value is None:
+        raise corrupt("this LMDB database has no hashdb header")
+    payload = unframe(HEADER_KEY, value, "the header")
+    try:
+        version, fields = msgpack.unpackb(payload, use_list=False)
+        if type(version) is int and version > FORMAT_VERSION:
+            raise FormatVersionError(
+                f"the index has format version {version}, but this hashdb reads up to "
+                f"{FORMAT_VERSION}; upgrade hashdb"
+            )
+        header = Header(**fields)
+        header.series = {name: Series(*entry) for name, entry in header.series.items()}
+        if version == FORMAT_VERSION and len(fields) == len(vars(header)) and _is_sound(header):
+            return header
+    except (ValueError, TypeError, AttributeError, msgpack.UnpackException):
+        pass
+    raise corrupt("the header is malformed")
+
+
+def _is_sound(h: Header) -> bool:
+    """Whether the fields have their types and agree with each other."""
+    counts = [h.n_bits, h.original_bits, h.n_features, h.commit, h.n_rows, h.n_deleted, h.counted]
+    counts += [h.next_id, h.label_slots, h.zones_tried, h.next_series]
+    counts += h.kept_bits + h.runs + h.zones
+    for number, n_blocks, n_bytes, changes in h.series.values():
+        counts += (number, n_blocks, n_bytes)
+        for commit, first, last in changes:
+            counts += (commit, first, last)
+    return (
+        set(map(type, counts)) == {int}
+        and min(counts) >= 0
+        and type(h.keep_vectors) is type(h.multi_label) is bool
+        and set(map(type, [*h.columns, *h.series, ""])) == {str}
+        and all(kind in _KINDS for kind in (h.label_kind, *h.columns.values()))
+        and 1 <= h.n_bits <= h.original_bits <= MAX_BITS
+        and len(h.kept_bits) == (0 if h.n_bits == h.original_bits else h.n_bits)
+        and max(h.kept_bits, default=0) < h.original_bits
+        and max(h.n_deleted, h.counted, sum(h.zones)) <= h.n_rows <= MAX_ROWS
+        and h.id_kind in (("int", "text") if h.n_rows else (None, "int", "text"))
+        and h.next_id <= 2**63
+        and h.label_slots <= MAX_LABELS_PER_ROW
+        and all(rows and rows % BLOCK_ROWS == 0 for rows in h.zones)
+        and all(f"{ZONES}{position}" in h.series for position in range(len(h.zones)))
+        and all(f"{RUNS}{position}" in h.series for position in range(len(h.runs)))
+        and h.series.get(CODES, Series(0, 0)).n_blocks == parts(h.n_rows, BLOCK_ROWS)
+        and all(
+            entry.number < h.next_series and entry.n_blocks <= h.n_rows + 256
+            for entry in h.series.values()
+        )
+    )

@@ -1,0 +1,21 @@
+"""Verify LMDB's own pages without handing them to LMDB, which could crash on damaged ones."""
+
+from contextlib import nullcontext
+
+from lmdb.verify import VerifyError, verify
+
+from hashdb.store.database import Database, system_errors
+from hashdb.store.datafile import Access, damaged
+from hashdb.store.writer import writers_lock
+
+
+def verify_pages(database: Database) -> None:
+    """Writers wait meanwhile, because the walk needs a file at rest."""
+    at_rest = nullcontext() if database.access == Access.IMMUTABLE else writers_lock(database)
+    with at_rest, system_errors(database.path):
+        try:
+            problems = verify(str(database.path))
+        except VerifyError as error:
+            problems = [str(error)]
+    if problems:
+        raise damaged(database.path, problems[0])

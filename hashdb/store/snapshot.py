@@ -1,0 +1,117 @@
+"""Reading one commit: its header, and where its blocks lie in the memory map."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hashdb.store.blocks import block_key, corrupt, unframe
+from hashdb.store.header import SPARSE, Header, Series
+
+T = TypeVar("T")
+
+_EMPTY_BLOCK = np.zeros(4096, np.uint8)
+EMPTY = _EMPTY_BLOCK.ctypes.data  # what a block that a sparse series leaves out reads as
+_NO_SERIES = Series(-1, 0)
+
+
+class Table:
+    """The address and size of each block of a series, filled in as blocks are first verified.
+
+    The address 0 means not yet. One more entry, EMPTY, stands for all blocks past the end.
+    """
+
+    __slots__ = ("addresses", "complete", "series", "sizes")
+
+    def __init__(self, series: Series, older: "Table | None") -> None:
+        self.series, self.complete = series, False
+        self.addresses, self.sizes = np.zeros((2, series.n_blocks + 1), np.int64)
+        if older is not None and older.series.number == series.number:
+            known = min(older.series.n_blocks, series.n_blocks)
+            self.addresses[:known] = older.addresses[:known]
+            self.sizes[:known] = older.sizes[:known]
+            seen = max((commit for commit, _, _ in older.series.changes), default=0)
+            for commit, first, last in series.changes:
+                if commit > seen:
+                    self.addresses[first : last + 1] = 0
+        self.addresses[-1] = EMPTY
+
+
+class Snapshot:
+    """What every reader of one commit shares. It holds no transaction, so it costs writers nothing.
+
+    Its addresses are valid only inside a transaction with the same `txn_id`.
+    """
+
+    def __init__(self, txn_id: int, header: Header, older: "Snapshot | None") -> None:
+        self.txn_id, self.header = txn_id, header
+        self.derived: dict[Any, Any] = {}
+        self.lasting: dict[str, Any] = older.lasting if older else {}  # shared by all commits
+        self.tables: dict[str, Table] = {}
+        if older is not None and older.txn_id < txn_id:
+            self.tables = {
+                name: table for name, table in older.tables.copy().items() if name in header.series
+            }
+
+
+class View:
+    """A snapshot together with a live transaction on it."""
+
+    __slots__ = ("header", "snapshot", "txn")
+
+    def __init__(self, txn: Any, snapshot: Snapshot) -> None:
+        self.txn, self.snapshot, self.header = txn, snapshot, snapshot.header
+
+    def once(self, derive: Callable[["View"], T]) -> T:
+        """`derive(self)`, computed once for each commit."""
+        derived = self.snapshot.derived
+        if derive not in derived:
+            derived[derive] = derive(self)
+        return derived[derive]
+
+    def block(self, name: str, block: int) -> bytes | None:
+        """A copy of one verified block."""
+        return read_block(self.txn, name, self.header.series.get(name), block)
+
+    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> Table:
+        """A series' table, with at least the given blocks filled in."""
+        series = self.header.series.get(name, _NO_SERIES)
+        table = self.snapshot.tables.get(name)
+        if table is None or (table.series is not series and table.series != series):
+            table = self.snapshot.tables[name] = Table(series, table)
+        if table.complete:
+            return table
+        if isinstance(blocks, slice):
+            missing = np.flatnonzero(table.addresses[blocks] == 0) + (blocks.start or 0)
+        else:
+            known = table.addresses.take(blocks, mode="clip")
+            if np.count_nonzero(known) == len(known):
+                return table
+            missing = np.unique(blocks[known == 0])
+        for block in missing.tolist():
+            payload = _payload(self.txn, name, series, block)
+            if payload is None:
+                table.addresses[block] = EMPTY
+            else:
+                table.sizes[block] = len(payload)
+                table.addresses[block] = np.frombuffer(payload, np.uint8).ctypes.data
+        table.complete = bool(table.addresses.all())
+        return table
+
+
+def read_block(txn: Any, name: str, series: Series | None, block: int) -> bytes | None:
+    """A copy of a verified block, or None if the series has no such block."""
+    if series is None or block >= series.n_blocks:
+        return None
+    payload = _payload(txn, name, series, block)
+    return None if payload is None else bytes(payload)
+
+
+def _payload(txn: Any, name: str, series: Series, block: int) -> memoryview | None:
+    key = block_key(series.number, block)
+    value = txn.get(key)
+    if value is not None:
+        return unframe(key, value, f"block {block} of {name}")
+    if name.startswith(SPARSE):
+        return None
+    raise corrupt(f"block {block} of {name} is missing")

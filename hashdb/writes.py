@@ -1,0 +1,202 @@
+"""Adding, replacing, changing and deleting rows, each in one commit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hashdb.arguments import Progress, brief
+from hashdb.codes import parse_codes
+from hashdb.encoder import Encoder
+from hashdb.errors import DuplicateIdError
+from hashdb.fields import (
+    MAX_COLUMNS,
+    Field,
+    last_occurrences,
+    parse_ids,
+    parse_metadata,
+    parse_new_ids,
+    parse_row_labels,
+)
+from hashdb.labels import Labels
+from hashdb.models import current_codes, read_model, require_model
+from hashdb.reads import require_rows, selected_rows
+from hashdb.results import Rows
+from hashdb.store.columns import read_column, write_column, write_labels
+from hashdb.store.flags import bitmap_rows, live_bitmap
+from hashdb.store.header import METADATA, Header
+from hashdb.store.ids import NOT_FOUND, find_rows
+from hashdb.store.rows import append_rows, chunk_rows, delete_rows, row_chunks
+from hashdb.store.writer import Writer
+from hashdb.values import INT64_MAX, Values
+from hashdb.vectors import Vectors, parse_vectors
+
+
+@dataclass(frozen=True)
+class Batch:
+    """New rows, checked as far as is possible without encoding them."""
+
+    size: int
+    vectors: Vectors | None
+    codes: np.ndarray | None
+    ids: np.ndarray | None
+    labels: Labels | None
+    fields: dict[str, Field]
+    kept: np.ndarray | None  # the rows to store, if some ids repeat
+
+    def require_distinct_ids(self) -> None:
+        if self.ids is not None and self.kept is not None:
+            repeated = brief(np.delete(self.ids, self.kept)[0])
+            raise DuplicateIdError(f"id {repeated} repeats in the batch; nothing was added")
+
+
+def parse_batch(
+    header: Header, X: Any, codes: Any, ids: Any, labels: Any, metadata: Any, unlabeled: Any
+) -> Batch:
+    if X is None and codes is None:
+        raise ValueError("pass vectors as X, or ready-made codes as codes=")
+    if X is None and header.keep_vectors:
+        raise ValueError("this index keeps vectors, so every row needs its vector in X")
+    if X is not None and codes is not None and not header.keep_vectors:
+        raise ValueError("pass either vectors as X or codes=, not both")
+    vectors, single = (None, False) if X is None else parse_vectors(X, header.n_features or None)
+    if codes is not None:
+        codes, single = parse_codes(codes, header.n_bits)
+    size = len(codes) if vectors is None else len(vectors)
+    if codes is not None and len(codes) != size:
+        raise ValueError(f"got {len(codes)} codes for {size} vectors")
+    ids = None if ids is None else parse_new_ids(ids, header.id_kind, size)
+    labels = parse_row_labels(labels, size, single, unlabeled)
+    kept = None if ids is None else last_occurrences(ids)
+    return Batch(size, vectors, codes, ids, labels, parse_metadata(metadata, size), kept)
+
+
+def insert(
+    writer: Writer, batch: Batch, replace: bool, threads: int, progress: Progress | None
+) -> np.ndarray:
+    """Append a batch and return its ids. With `replace`, rows that have those ids go."""
+    header, read = writer.header, writer.database.read
+    model = read(lambda view: view.once(read_model))
+    if batch.vectors is not None and batch.codes is None:
+        require_model(model)
+    if batch.vectors is not None and model is not None:
+        parse_vectors(batch.vectors, model.n_features)
+    if batch.vectors is not None and header.keep_vectors and batch.size:
+        header.n_features = batch.vectors.n_features
+    ids = _next_ids(header, batch.size) if batch.ids is None else batch.ids
+    if not replace:
+        batch.require_distinct_ids()
+    stored = read(find_rows, ids) if batch.ids is not None else ids[:0]
+    replaced = np.unique(stored[stored != NOT_FOUND])
+    if len(replaced) and not replace:
+        taken = brief(ids[(stored != NOT_FOUND).argmax()])
+        raise DuplicateIdError(f"id {taken} is already stored; nothing was added. Use upsert")
+    columns = _fit_columns(writer, batch.fields, batch.labels)
+    delete_rows(writer, replaced)
+    append_rows(writer, _chunks(header, batch, ids, columns, model, threads, progress))
+    return ids
+
+
+def update(writer: Writer, ids: Any, labels: Any, metadata: Any, unlabeled: Any) -> None:
+    if labels is None and metadata is None:
+        raise ValueError("pass labels= or metadata= to say what changes")
+    single, ids = np.isscalar(ids), parse_ids(ids, writer.header.id_kind)
+    rows = writer.database.read(require_rows, ids)
+    labels = parse_row_labels(labels, len(ids), single, unlabeled)
+    fields = parse_metadata(metadata, len(ids))
+    order = np.argsort(rows, kind="stable")  # so that of an id's repeats, the last wins
+    for name, values in _fit_columns(writer, fields, labels).items():
+        given = fields[name].given
+        chosen = order if given is None else order[given[order]]
+        write_column(writer, METADATA + name, rows[chosen], values[chosen])
+    if labels is not None:
+        write_labels(writer, rows[order], labels.take(order), replace=True)
+
+
+def delete(writer: Writer, ids: Any, where: Any) -> int:
+    if (ids is None and where is None) or (isinstance(where, dict) and not where):
+        raise ValueError("say which rows to delete, with ids or a filter that has a condition")
+    read = writer.database.read
+    if where is None:
+        rows = np.unique(read(find_rows, parse_ids(ids, writer.header.id_kind)))
+        rows = rows[rows != NOT_FOUND]
+    else:
+        rows = bitmap_rows(read(selected_rows, where, ids))
+    delete_rows(writer, rows)
+    return len(rows)
+
+
+def _next_ids(header: Header, count: int) -> np.ndarray:
+    if header.id_kind == "text" and count:
+        raise ValueError("this index has text ids, so every row needs one in ids=")
+    if header.next_id + count > INT64_MAX + 1:
+        raise ValueError(f"automatic ids would pass {INT64_MAX}; pass ids=")
+    return np.arange(count) + min(header.next_id, INT64_MAX)
+
+
+def _fit_columns(
+    writer: Writer, fields: dict[str, Field], labels: Labels | None
+) -> dict[str, Values]:
+    """Bring new values and the stored columns to one kind each, or refuse."""
+    header, columns = writer.header, {}
+    if labels is not None and header.label_kind:
+        labels.slot(0).as_kind(header.label_kind, "the index's label column")
+    if len(header.columns.keys() | fields.keys()) > MAX_COLUMNS:
+        raise ValueError(f"an index has at most {MAX_COLUMNS} metadata columns")
+    for name, (values, _) in fields.items():
+        kind = header.columns.get(name) or values.kind
+        if (kind, values.kind) == ("int", "float") and values.present.any():
+            kind = "float"
+            _widen(writer, name)
+        header.columns[name] = kind
+        columns[name] = values.as_kind(kind, f"column {brief(name)}")
+    return columns
+
+
+def _widen(writer: Writer, name: str) -> None:
+    """Rewrite an int column as floats."""
+    read = writer.database.read
+    writer.drop(METADATA + name)
+    for rows in row_chunks(read(lambda view: view.once(live_bitmap)), chunk_rows(writer.header)):
+        values = read(read_column, METADATA + name, "int", rows)
+        write_column(
+            writer, METADATA + name, rows, values.as_kind("float", f"column {brief(name)}")
+        )
+
+
+def _chunks(
+    header: Header,
+    batch: Batch,
+    ids: np.ndarray,
+    columns: dict[str, Values],
+    model: Encoder | None,
+    threads: int,
+    progress: Progress | None,
+) -> Iterator[Rows]:
+    """Read and encode a batch a bounded piece at a time."""
+    total = batch.size if batch.kept is None else len(batch.kept)
+    step = chunk_rows(header, 0 if batch.vectors is None else batch.vectors.n_features)
+    for start in range(0, total, step):
+        stop = min(start + step, total)
+        rows = np.arange(start, stop) if batch.kept is None else batch.kept[start:stop]
+        vectors, trained = None, np.zeros(len(rows), bool)
+        if batch.vectors is not None:
+            in_order = batch.kept is None
+            vectors = batch.vectors.read(start, stop) if in_order else batch.vectors.take(rows)
+            if model is not None:
+                trained = model.trained_on(vectors)
+        if batch.codes is None:
+            codes = require_model(model).encode(vectors, threads=threads)
+        else:
+            codes = current_codes(batch.codes.take(rows, axis=0), header, rows)
+        yield Rows(
+            ids[rows],
+            codes,
+            None if batch.labels is None else batch.labels.take(rows),
+            {name: values[rows] for name, values in columns.items()},
+            vectors if header.keep_vectors else None,
+            trained,
+        )
+        if progress:
+            progress("adding", stop, total)
