@@ -62,9 +62,34 @@ def load_npz(path: str | Path, n_queries: int = 500) -> Dataset:
         X, y = file["X"].astype(np.float32), file["y" if "y" in file else "Y"]
         if "Xq" in file:
             return Dataset(X, y, file["Xq"].astype(np.float32), file["yq"])
+    return _hold_out(X, y, n_queries)
+
+
+def small_sets() -> dict[str, Dataset]:
+    """scikit-learn's digits, and two synthetic sets that resemble neither images nor embeddings."""
+    from sklearn.datasets import load_digits
+
+    rng = np.random.default_rng(0)
+    # 30 classes of 3 overlapping Gaussian clusters each, with a falling spectrum.
+    clusters = rng.integers(90, size=10_000)
+    points = 0.7 * rng.standard_normal((90, 128))[clusters] + rng.standard_normal((10_000, 128))
+    points /= np.sqrt(np.arange(1, 129))
+    # Documents of 60 words out of 2,000: a third from the class's topic, the rest Zipfian.
+    topics = rng.integers(20, size=6000)
+    common = 1 / np.arange(10, 2010)
+    words = rng.dirichlet(np.full(2000, 0.05), 20) / 3 + 2 / 3 * common / common.sum()
+    counts = rng.poisson(60 * words[topics])
+    return {
+        "digits": _hold_out(*load_digits(return_X_y=True)),
+        "mixture": _hold_out(points, clusters % 30),
+        "word counts": _hold_out(counts, topics),
+    }
+
+
+def _hold_out(X: np.ndarray, y: np.ndarray, n_queries: int = 500) -> Dataset:
     order = np.random.default_rng(0).permutation(len(X))
     queries, base = np.split(order, [min(n_queries, len(X) // 4)])
-    return Dataset(X[base], y[base], X[queries], y[queries])
+    return Dataset(X[base].astype(np.float32), y[base], X[queries].astype(np.float32), y[queries])
 
 
 def deformed_fashion(
