@@ -11,7 +11,6 @@ from hashdb.arguments import Progress
 from hashdb.codes import code_bytes
 from hashdb.fields import parse_row_labels
 from hashdb.filters import LABEL_FIELD, has_value, is_one_of
-from hashdb.labels import Labels
 from hashdb.models import read_model
 from hashdb.prune import PruneReport, plan_prune, sample_size
 from hashdb.queries import query_codes
@@ -25,6 +24,7 @@ from hashdb.store.matching import label_series, mark_column
 from hashdb.store.rows import row_chunks
 from hashdb.store.snapshot import View
 from hashdb.values import kind_of
+from hashdb.vectors import parse_vectors
 
 _SAMPLE_ROWS = 100_000
 _CHUNK_ROWS = 1 << 18
@@ -100,21 +100,26 @@ def plan(
 ) -> PruneReport:
     """Choose bits on a sample of the stored rows. Without a model, `queries` are codes."""
     header, model = pin.read(lambda view: (view.header, view.once(read_model)))
-    query_labels: Labels | None = None
-    if queries is not None:
-        given = (None, queries) if model is None else (queries, None)
-        queries, single = pin.read(query_codes, *given, threads)
-        query_labels = parse_row_labels(labels, len(queries), single, None)
-    elif labels is not None:
-        raise ValueError("labels= are the labels of queries=; pass both or neither")
     rows = pin.read(sample_rows, sample_size(header.n_bits))
+    if queries is None:
+        if labels is not None:
+            raise ValueError("labels= are the labels of queries=; pass both or neither")
+        trained = pin.read(read_flags, TRAINED, rows)
+    else:
+        Q, codes = (None, queries) if model is None else (queries, None)
+        queries, single = pin.read(query_codes, Q, codes, threads)
+        labels = parse_row_labels(labels, len(queries), single, None)
+        trained = np.zeros(len(queries), bool)
+        if model is not None:
+            for start, chunk in parse_vectors(Q)[0].chunks():
+                trained[start : start + len(chunk)] = model.trained_on(chunk)
     return plan_prune(
         pin.read(read_codes, rows),
         pin.read(read_labels, rows),
         header.n_bits,
         queries=queries,
-        query_labels=query_labels,
-        trained=pin.read(read_flags, TRAINED, rows),
+        query_labels=labels,
+        trained=trained,
         population=header.n_live,
         threads=threads,
         progress=progress,

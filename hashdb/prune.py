@@ -113,7 +113,8 @@ def plan_prune(
     """Choose `n_bits` bits, or the fewest bytes of them that keep the share `keep` of precision.
 
     `codes` are the stored rows, or a uniform sample of `population` of them. `queries` are packed
-    codes; by default they are stored rows, if possible not those that `trained` marks.
+    codes, and `trained` marks those that trained the model. Left out, the queries are stored rows:
+    then `trained` marks those, and others are preferred.
     """
     n_bits = _check_goal(n_bits, keep, code_bits)
     _check_score(score)
@@ -133,6 +134,8 @@ def plan_prune(
     kept = kept or list(range(code_bits))
     curve = precision_curve(trial.codes, judges, kept, sample_k, threads)
     notes = _notes(trial, unused_labels=queries is None and labels is not None)
+    if k < (stride := (population or 0) // len(codes)):
+        notes.append(f"A sample of the rows gives these figures, so they hold for k = {stride:,}.")
     if not shortens:
         notes.insert(0, f"No code a byte shorter keeps {keep} of that, so nothing changes.")
     return PruneReport(
@@ -187,11 +190,12 @@ def _make_trial(
 ) -> Trial:
     if len(codes) < 2:
         raise ValueError(f"choosing bits takes at least 2 rows, got {len(codes)}; add rows first")
+    if trained is None:
+        trained = np.zeros(len(codes if queries is None else queries), bool)
     if queries is not None:
-        return with_given_queries(codes, labels, queries, query_labels, n_select, report)
+        return with_given_queries(codes, labels, queries, query_labels, trained, n_select, report)
     if query_labels is not None:
         raise ValueError("labels belong to queries; pass both, or neither to use the stored labels")
-    trained = np.zeros(len(codes), bool) if trained is None else trained
     return with_stored_queries(codes, labels, trained, n_select, report)
 
 

@@ -42,7 +42,7 @@ def test_figures_on_given_queries_match_brute_force():
     bits, y = labelled_bits(460, 40, 5)
     rows, row_y, asked, asked_y = bits[:400], y[:400], bits[400:], y[400:]
     arguments = pack(rows), labels_of(row_y), pack(asked), labels_of(asked_y)
-    trial = with_given_queries(*arguments, 2000, report=True)
+    trial = with_given_queries(*arguments, np.zeros(60, bool), 2000, report=True)
     judges = np.unpackbits(trial.query_codes[: trial.n_report], axis=1)
     relevant = trial.query_labels.to_array()[: trial.n_report, None] == row_y
 
@@ -137,7 +137,9 @@ def test_says_when_queries_trained_the_model(n_trained, held_out):
 def test_k_is_scaled_to_a_sample():
     codes, y = planted(600)
     sampled = plan_prune(codes, labels_of(y), 32, n_bits=8, k=400, population=6000)
-    assert sampled.k == 400
+    assert sampled.k == 400 and not sampled.note
+    coarse = plan_prune(codes, labels_of(y), 32, n_bits=8, k=3, population=6000)
+    assert coarse.note.endswith("hold for k = 10.")
     assert sampled.curve == plan_prune(codes, labels_of(y), 32, n_bits=8, k=40).curve
 
 

@@ -64,6 +64,7 @@ def with_given_queries(
     labels: Labels | None,
     query_codes: np.ndarray,
     query_labels: Labels | None,
+    trained: np.ndarray,
     n_select: int,
     report: bool,
 ) -> Trial:
@@ -85,8 +86,7 @@ def with_given_queries(
     n_report = _report_size(len(rows)) if report else 0
     rows = _shuffled(rows)[: n_report + n_select]
     chosen_labels = None if query_labels is None else query_labels.take(rows)
-    trained = np.zeros(len(rows), bool)
-    return Trial(codes, labels, query_codes[rows], chosen_labels, trained, 0, n_report)
+    return Trial(codes, labels, query_codes[rows], chosen_labels, trained[rows], 0, n_report)
 
 
 def _shuffled(rows: np.ndarray) -> np.ndarray:
