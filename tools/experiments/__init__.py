@@ -1,0 +1,1 @@
+"""The two papers' experiments. docs/experiments.md holds the results."""
