@@ -6,6 +6,8 @@ from typing import Any
 import numba
 import numba.extending
 
+_njit: Any = numba.njit  # its type stubs leave out the wrapper options
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, without the GIL, and cache on disk where a folder is writable.
@@ -13,7 +15,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     Never `parallel=True`: numba's threading layers die in forked children or under concurrent
     callers. Kernels spread over cores through `hashdb.threads`.
     """
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         compiled.enable_caching()
     except RuntimeError:  # a read-only install with no writable cache folder
@@ -23,7 +25,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call, which spares building a Python entry point."""
-    return numba.njit(
+    return _njit(
         function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )
 

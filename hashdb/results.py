@@ -73,7 +73,12 @@ class SearchResult:
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each hit."""
         query, rank = np.indices(np.atleast_2d(self.ids).shape)
-        own = {"query": query, "rank": rank, "id": self.ids, "distance": self.distances}
+        own: dict[str, Any] = {
+            "query": query,
+            "rank": rank,
+            "id": self.ids,
+            "distance": self.distances,
+        }
         optional = {"score": self.scores, "label": self.labels}
         columns: dict[str, Any] = {
             name: array.ravel() for name, array in (own | optional).items() if array is not None

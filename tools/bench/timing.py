@@ -1,0 +1,77 @@
+"""What the benchmarks share: the clock, the table and the description of the machine."""
+
+import os
+import statistics
+import time
+from importlib.metadata import version
+
+from hashdb.threads import core_count
+
+THREADS = core_count()
+_SETTLE_SECONDS = 0.02  # OpenMP's idle threads spin for a while after a Faiss call
+
+
+def seconds(call, inputs=(None,), budget=0.4):
+    """The median time of `call(input)`, cycling through `inputs` for about `budget` seconds.
+
+    The first call warms up, and counts only if it takes the whole budget.
+    """
+    time.sleep(_SETTLE_SECONDS)
+    times = [once(call, inputs[0])]
+    if times[0] > 4 * budget:
+        return times[0]
+    end = time.perf_counter() + budget
+    while len(times) < 4 or time.perf_counter() < end:
+        times.append(once(call, inputs[len(times) % len(inputs)]))
+    return statistics.median(times[1:])
+
+
+def once(call, *arguments):
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start
+
+
+def duration(value):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if value >= size or unit == "µs":
+            return f"{significant(value / size)} {unit}"
+
+
+def ratio(theirs, ours):
+    return f"{significant(theirs / ours)}×"
+
+
+def significant(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 10 else f"{value:.2g}"
+
+
+def count(n):
+    return f"{n // 10**6}M" if n % 10**6 == 0 else f"{n:,}"
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def describe_machine(*packages):
+    import cpuinfo
+
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        if name in os.environ:
+            raise SystemExit(f"unset {name}: it would hold back the peers' BLAS")
+    cpu = cpuinfo.get_cpu_info()
+    vectors = [flag for flag in ("avx2", "avx512_vpopcntdq", "asimd") if flag in cpu["flags"]]
+    settings = [
+        f"{name}={os.environ[name]}"
+        for name in ("NUMBA_CPU_NAME", "FAISS_SIMD_LEVEL")
+        if name in os.environ
+    ]
+    versions = [f"{name} {version(name)}" for name in ("numba", *packages)]
+    print(", ".join([cpu["brand_raw"], *vectors, f"{THREADS} threads", *versions, *settings]))
