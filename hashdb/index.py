@@ -179,6 +179,11 @@ class HashIndex:
         return self._header().id_kind
 
     @property
+    def next_id(self) -> int:
+        """The id that the next row without one would get."""
+        return self._header().next_id
+
+    @property
     def label_kind(self) -> str | None:
         return self._header().label_kind
 
@@ -318,9 +323,8 @@ class HashIndex:
         progress: Progress | None = None,
     ) -> np.ndarray:
         """Add rows and return their ids. An id that exists or repeats refuses the whole batch."""
-        return self._insert(
-            (X, codes, ids, labels, metadata, unlabeled), False, checkpoint, progress
-        )
+        arguments = (X, codes, ids, labels, metadata, unlabeled)
+        return self._insert(writes.parse_batch, arguments, False, checkpoint, progress)
 
     def upsert(
         self,
@@ -337,9 +341,14 @@ class HashIndex:
         """Add rows, replacing whole any that have their ids. Of an id's repeats the last wins."""
         if ids is None:
             raise ValueError("upsert needs ids=; use add for automatic ids")
-        return self._insert(
-            (X, codes, ids, labels, metadata, unlabeled), True, checkpoint, progress
-        )
+        arguments = (X, codes, ids, labels, metadata, unlabeled)
+        return self._insert(writes.parse_batch, arguments, True, checkpoint, progress)
+
+    def add_rows(
+        self, rows: Rows, *, replace: bool = False, checkpoint: Checkpoint | None = None
+    ) -> np.ndarray:
+        """Add rows as `get` and `batches` give them, from an index with the same model."""
+        return self._insert(writes.parse_rows, (rows,), replace, checkpoint, None)
 
     def update(
         self, ids: Any, *, labels: Any = None, metadata: Any = None, unlabeled: Any = None
@@ -428,13 +437,14 @@ class HashIndex:
 
     def _insert(
         self,
+        parse: Callable[..., writes.Batch],
         arguments: tuple[Any, ...],
         replace: bool,
         checkpoint: Checkpoint | None,
         progress: Progress | None,
     ) -> np.ndarray:
         with self._writing() as writer:
-            batch = writes.parse_batch(writer.header, *arguments)
+            batch = parse(writer.header, *arguments)
             if checkpoint is not None:
                 write_checkpoint(writer, checkpoint)
             ids = writes.insert(writer, batch, replace, self._threads, progress)

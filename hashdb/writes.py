@@ -1,7 +1,7 @@
 """Adding, replacing, changing and deleting rows, each in one commit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Batch:
     labels: Labels | None
     fields: dict[str, Field]
     kept: np.ndarray | None  # the rows to store, if some ids repeat
+    trained: np.ndarray | None = None  # which rows trained the model, where no vector can tell
 
     def require_distinct_ids(self) -> None:
         if self.ids is not None and self.kept is not None:
@@ -72,10 +73,18 @@ def parse_batch(
     return Batch(size, vectors, codes, ids, labels, parse_metadata(metadata, size), kept)
 
 
+def parse_rows(header: Header, rows: Rows) -> Batch:
+    """Rows that are encoded already, by this index's model, as a batch."""
+    vectors = rows.vectors if header.keep_vectors else None
+    batch = parse_batch(header, vectors, rows.codes, rows.ids, rows.label_sets, None, None)
+    fields = {name: Field(values, None) for name, values in rows.columns.items()}
+    return replace(batch, fields=fields, trained=rows.trained)
+
+
 def insert(
-    writer: Writer, batch: Batch, replace: bool, threads: int, progress: Progress | None
+    writer: Writer, batch: Batch, upsert: bool, threads: int, progress: Progress | None
 ) -> np.ndarray:
-    """Append a batch and return its ids. With `replace`, rows that have those ids go."""
+    """Append a batch and return its ids. With `upsert`, rows that have those ids go."""
     header, read = writer.header, writer.database.read
     model = read(lambda view: view.once(read_model))
     if batch.vectors is not None and batch.codes is None:
@@ -85,16 +94,16 @@ def insert(
     if batch.vectors is not None and header.keep_vectors and batch.size:
         header.n_features = batch.vectors.n_features
     ids = _next_ids(header, batch.size) if batch.ids is None else batch.ids
-    if not replace:
+    if not upsert:
         batch.require_distinct_ids()
     stored = read(find_rows, ids) if batch.ids is not None else ids[:0]
     replaced = np.unique(stored[stored != NOT_FOUND])
-    if len(replaced) and not replace:
+    if len(replaced) and not upsert:
         taken = brief(ids[(stored != NOT_FOUND).argmax()])
         raise DuplicateIdError(f"id {taken} is already stored; nothing was added. Use upsert")
     columns = _fit_columns(writer, batch.fields, batch.labels)
     delete_rows(writer, replaced)
-    append_rows(writer, _chunks(header, batch, ids, columns, model, threads, progress))
+    append_rows(writer, encoded_rows(header, batch, ids, columns, model, threads, progress))
     return ids
 
 
@@ -165,7 +174,7 @@ def _widen(writer: Writer, name: str) -> None:
         )
 
 
-def _chunks(
+def encoded_rows(
     header: Header,
     batch: Batch,
     ids: np.ndarray,
@@ -180,7 +189,8 @@ def _chunks(
     for start in range(0, total, step):
         stop = min(start + step, total)
         rows = np.arange(start, stop) if batch.kept is None else batch.kept[start:stop]
-        vectors, trained = None, np.zeros(len(rows), bool)
+        vectors = None
+        trained = np.zeros(len(rows), bool) if batch.trained is None else batch.trained[rows]
         if batch.vectors is not None:
             in_order = batch.kept is None
             vectors = batch.vectors.read(start, stop) if in_order else batch.vectors.take(rows)

@@ -19,12 +19,21 @@ def in_calls(queries, batch):
     return [queries[start : start + batch] for start in range(0, len(queries) - batch + 1, batch)]
 
 
+def best_seconds(call, calls, budget):
+    """Faiss's time on all cores or, if that is faster for a single query, on one."""
+    times = []
+    for threads in (1, THREADS) if len(calls[0]) == 1 else (THREADS,):
+        faiss.omp_set_num_threads(threads)
+        times.append(seconds(call, calls, budget))
+    return min(times)
+
+
 def compare_top_k(index, peer, queries, batch, k, budget=0.4):
-    """Seconds per call for hashdb, and for the better of the peer's heap and counting modes."""
+    """Seconds per call for hashdb, and for the better of the peer's two modes."""
     calls = in_calls(queries, batch)
     theirs = []
     for peer.use_heap in (False, True):
-        theirs.append(seconds(lambda codes: peer.search(codes, k), calls, budget))
+        theirs.append(best_seconds(lambda codes: peer.search(codes, k), calls, budget))
     some = calls[0][:16]
     if not np.array_equal(
         index.search(codes=calls[0], k=k).distances[:16], peer.search(some, k)[0]
@@ -37,7 +46,7 @@ def compare_top_k(index, peer, queries, batch, k, budget=0.4):
 def compare_radius(index, peer, queries, batch, radius, budget=0.4):
     """Seconds per call for hashdb and the peer, whose radius is exclusive and hits unsorted."""
     calls = in_calls(queries, batch)
-    theirs = seconds(lambda codes: peer.range_search(codes, radius + 1), calls, budget)
+    theirs = best_seconds(lambda codes: peer.range_search(codes, radius + 1), calls, budget)
     ends, distances, _ = peer.range_search(calls[0][:16], radius + 1)
     found = index.search_radius(codes=calls[0], radius=radius)
     for hits, start, end in zip(found, ends, ends[1:], strict=False):
