@@ -126,13 +126,12 @@ def plan_prune(
     order = _order(trial, code_bits, sample_k, score, threads, progress, n_bits)
     if keep is None:
         kept = list(islice(order, n_bits))
+        curve = precision_curve(trial.codes, judges, kept, sample_k, threads)
     else:
-        kept = _fewest_bytes(
+        kept, curve = _fewest_bytes(
             order, trial.codes, code_bits, judges, sample_k, keep * before, threads
         )
-    shortens = bool(kept)
-    kept = kept or list(range(code_bits))
-    curve = precision_curve(trial.codes, judges, kept, sample_k, threads)
+    shortens = len(kept) < code_bits
     notes = _notes(trial, unused_labels=queries is None and labels is not None)
     if k < (stride := (population or 0) // len(codes)):
         notes.append(f"A sample of the rows gives these figures, so they hold for k = {stride:,}.")
@@ -238,20 +237,24 @@ def _fewest_bytes(
     k: int,
     target: float,
     threads: int,
-) -> list[int]:
-    """The first bits of `order` that reach `target` in the fewest bytes, or [] if none is saved.
+) -> tuple[list[int], list[float]]:
+    """The first bits of `order` that reach `target` in the fewest bytes, and their curve.
 
-    Bits that only fill the last byte cost nothing, so they stay as long as the target holds.
+    If no byte is saved, all bits stay in place. Bits that only fill the last byte cost nothing, so
+    they stay as long as the target holds.
     """
     longest = _longest_shorter(code_bits) if target > 0 else 0
     bits: list[int] = []
+    curve: list[float] = []
     while len(bits) < longest:
-        bits += islice(order, min(8 * (len(bits) // 16 + 1), longest - len(bits)))
-        curve = np.array(precision_curve(codes, judges, bits, k, threads))
-        enough = np.flatnonzero(curve >= target - _ROUNDING)
+        bits += islice(order, min(8 * (len(bits) // 32 + 1), longest - len(bits)))
+        curve += precision_curve(codes, judges, bits, k, threads, known=len(curve))
+        enough = np.flatnonzero(np.array(curve) >= target - _ROUNDING)
         if len(enough):
-            return bits[: enough[enough // 8 == enough[0] // 8].max() + 1]
-    return []
+            length = enough[enough // 8 == enough[0] // 8].max() + 1
+            return bits[:length], curve[:length]
+    bits = list(range(code_bits))
+    return bits, precision_curve(codes, judges, bits, k, threads)
 
 
 def _notes(trial: Trial, unused_labels: bool) -> list[str]:

@@ -40,6 +40,17 @@ def first_reaching(counts: np.ndarray, k: int) -> int:
 
 
 @helper
+def find_cutoff(distances: np.ndarray, most: int, k: int) -> int:
+    """The k-th smallest of `distances`, none of which is above `most`."""
+    if most == 0:
+        return 0
+    counts = np.zeros(most + 1, np.int64)
+    for distance in distances:
+        counts[distance] += 1
+    return first_reaching(counts, k)
+
+
+@helper
 def share_of_ties(k: int, rows_before: int, hits_before: int, rows: int, hits: int) -> float:
     """The mean hits in the top k, given the totals before and after the distance that holds k."""
     return hits_before + (k - rows_before) * (hits - hits_before) / (rows - rows_before)

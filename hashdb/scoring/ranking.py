@@ -7,7 +7,13 @@ import numpy as np
 from hashdb.codes import as_words, select_bits, unpack
 from hashdb.intrinsics import lowest_bit
 from hashdb.jit import helper, kernel
-from hashdb.scoring.distances import fill_distances, query_batches, share_of_ties, word_columns
+from hashdb.scoring.distances import (
+    fill_distances,
+    find_cutoff,
+    query_batches,
+    share_of_ties,
+    word_columns,
+)
 from hashdb.scoring.truth import Queries
 from hashdb.threads import map_threads
 
@@ -50,20 +56,25 @@ def precision(codes: np.ndarray, queries: Queries, k: int, threads: int) -> floa
 
 
 def precision_curve(
-    codes: np.ndarray, queries: Queries, bits: Sequence[int], k: int, threads: int
+    codes: np.ndarray, queries: Queries, bits: Sequence[int], k: int, threads: int, known: int = 0
 ) -> list[float]:
-    """The precision at k with the first 1, 2, ... of `bits`."""
-    columns = np.ascontiguousarray(unpack(select_bits(codes, bits), len(bits)).T)
-    query_bits = unpack(select_bits(queries.codes, bits), len(bits))
+    """The precision at k with the first 1, 2, ... of `bits`, less the first `known` figures."""
+    old, new = bits[:known], bits[known:]
+    rows = word_columns(select_bits(codes, old)), np.ascontiguousarray(_bits_at(codes, new).T)
+    words, query_bits = as_words(select_bits(queries.codes, old)), _bits_at(queries.codes, new)
 
     def count(batch: slice) -> np.ndarray:
-        hits = np.zeros(len(bits))
-        kinds = queries.kinds[batch]
-        _add_curves(columns, query_bits[batch], kinds, queries.masks, k, queries.own, hits)
+        hits = np.zeros(len(new))
+        asked = words[batch], query_bits[batch], queries.kinds[batch]
+        _add_curves(rows, asked, queries.masks, k, queries.own, hits)
         return hits
 
     hits = np.sum(map_threads(count, query_batches(len(queries)), threads), axis=0)
     return (hits / (k * len(queries))).tolist()
+
+
+def _bits_at(codes: np.ndarray, bits: Sequence[int]) -> np.ndarray:
+    return unpack(select_bits(codes, bits), len(bits))
 
 
 def _figures(rows: np.ndarray, hits: np.ndarray, k: int) -> np.ndarray:
@@ -127,23 +138,27 @@ def _count_distances(
 
 @kernel
 def _add_curves(
-    columns: np.ndarray,
-    queries: np.ndarray,
-    kinds: np.ndarray,
+    stored: tuple[np.ndarray, ...],
+    asked: tuple[np.ndarray, ...],
     masks: np.ndarray,
     k: int,
     own: int,
     curve: np.ndarray,
 ) -> None:
-    """Add each query's hits after each bit to `curve`. One bit moves the cut-off by at most 1."""
+    """Add each query's hits after each bit to `curve`. One bit moves the cut-off by at most 1.
+
+    Rows and queries each come as words of the bits to start from, and a byte per bit to add.
+    """
+    word_rows, columns = stored
+    words, queries, kinds = asked
     n_rows = columns.shape[1]
-    relevant = np.empty(n_rows, np.uint8)
+    relevant, distances = np.empty(n_rows, np.uint8), np.empty(n_rows, np.int16)
     for query in range(len(queries)):
         mask = masks[kinds[query]]
         for row in range(n_rows):
             relevant[row] = (mask[row >> 6] >> np.uint64(row & 63)) & np.uint64(1)
-        distances = np.zeros(n_rows, np.int16)
-        cutoff = 0
+        fill_distances(word_rows, words[query], distances)
+        cutoff = find_cutoff(distances, 64 * len(word_rows), k + own)
         for position in range(len(columns)):
             column, bit = columns[position], queries[query, position]
             for row in range(n_rows):

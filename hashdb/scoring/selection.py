@@ -87,7 +87,7 @@ def _score_candidates(
     threads: int,
 ) -> np.ndarray:
     """The score with each bit added. Tightens `cutoffs` from upper bounds to the true values."""
-    cell_of_row, firsts, sizes, ones = _make_cells(rows.bits, rows.group, rows.group.max() + 1)
+    cell_of_row, firsts, sizes, ones = _make_cells(rows.bits, rows.group)
     cells = (np.ascontiguousarray(rows.words[:, firsts]), sizes, ones)
     members = (rows.bits, np.ones(len(rows.bits), np.uint8), cell_of_row, queries.masks)
     bands = asked.group * len(queries.masks) + queries.kinds
@@ -95,21 +95,34 @@ def _score_candidates(
     order = np.argsort(bands, kind="stable")
 
     def score(batch: slice) -> np.ndarray:
-        return _score_batch(cells, members, batch_inputs, order[batch], k, queries.own, cutoffs)
+        # Allocating here is as fast as in the kernel, and spares a second of compiling.
+        scores, room = np.zeros(rows.bits.shape[1]), len(rows.bits) + 1
+        lists = np.empty(len(sizes), np.int16), np.empty(room, np.uint32), np.empty(room, np.int16)
+        work = (*lists, cutoffs, scores)
+        _score_batch(cells, members, batch_inputs, order[batch], k, queries.own, work)
+        return scores
 
     return np.sum(map_threads(score, query_batches(len(order)), threads), axis=0)
 
 
-@kernel
-def _make_cells(bits: np.ndarray, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, ...]:
+def _make_cells(bits: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
     """Split groups into cells small enough to count in bytes.
 
     Returns each row's cell, and each cell's first row, size and count of ones at every bit.
     """
-    limit = n_groups + len(bits) // _CELL_ROWS
-    open_cell = np.zeros(n_groups, np.int64)  # plus 1, so that 0 is none
+    open_cell = np.zeros(groups.max() + 1, np.int64)  # plus 1, so that 0 is none
+    limit = len(open_cell) + len(bits) // _CELL_ROWS
     cell_of_row, firsts = np.zeros(len(bits), np.uint32), np.zeros(limit, np.int64)
     sizes, ones = np.zeros(limit, np.uint8), np.zeros((limit, bits.shape[1]), np.uint8)
+    n_cells = _fill_cells(bits, groups, open_cell, (cell_of_row, firsts, sizes, ones))
+    return cell_of_row, firsts[:n_cells], sizes[:n_cells], ones[:n_cells]
+
+
+@kernel
+def _fill_cells(
+    bits: np.ndarray, groups: np.ndarray, open_cell: np.ndarray, out: tuple[np.ndarray, ...]
+) -> int:
+    cell_of_row, firsts, sizes, ones = out
     n_cells = 0
     for row in range(len(bits)):
         cell = open_cell[groups[row]] - 1
@@ -122,7 +135,7 @@ def _make_cells(bits: np.ndarray, groups: np.ndarray, n_groups: int) -> tuple[np
         sizes[cell] += 1
         for bit in range(bits.shape[1]):
             ones[cell, bit] += bits[row, bit]
-    return cell_of_row, firsts[:n_cells], sizes[:n_cells], ones[:n_cells]
+    return n_cells
 
 
 @kernel
@@ -133,19 +146,14 @@ def _score_batch(
     batch: np.ndarray,
     k: int,
     own: int,
-    cutoffs: np.ndarray,
-) -> np.ndarray:
-    """Sum the worth of the batch's hits with each bit added."""
+    work: tuple[np.ndarray, ...],
+) -> None:
+    """Sum into `scores` the worth of the batch's hits with each bit added."""
     cell_words, cell_sizes, cell_ones = cells
     row_bits, row_sizes, cell_of_row, masks = members
     words, query_bits, kinds, bands, worth = queries
+    distances, near, near_distances, cutoffs, scores = work
     n_bits = row_bits.shape[1]
-    scores = np.zeros(n_bits, np.float64)
-    distances = np.zeros(len(cell_sizes), np.int16)
-    near, near_distances = (
-        np.zeros(len(row_bits) + 1, np.uint32),
-        np.zeros(len(row_bits) + 1, np.int16),
-    )
     rows = hits = np.zeros((2, _BAND, n_bits), np.int32)
     band = cutoff = -1
     for query in batch:
@@ -153,7 +161,7 @@ def _score_batch(
             band = bands[query]
             fill_distances(cell_words, words[query], distances)
             count = _list_cells(distances, cutoffs[query] + 1, near, near_distances)
-            cutoff = _find_cutoff(
+            cutoff = _cell_cutoff(
                 near[:count], near_distances, cell_sizes, cutoffs[query] + 1, k + own
             )
             rows = _sum_band(near[:count], near_distances, cell_sizes, cell_ones, cutoff, own)
@@ -168,7 +176,6 @@ def _score_batch(
             rows_after, hits_after = rows[value, low + 1, bit], hits[value, low + 1, bit]
             found = share_of_ties(k, rows_before, hits_before, rows_after, hits_after)
             scores[bit] += worth[query] * found
-    return scores
 
 
 @helper
@@ -207,7 +214,7 @@ def _list_relevant(
 
 
 @helper
-def _find_cutoff(
+def _cell_cutoff(
     near: np.ndarray, near_distances: np.ndarray, sizes: np.ndarray, radius: int, k: int
 ) -> int:
     counts = np.zeros(radius + 1, np.int64)

@@ -8,7 +8,7 @@ from hashdb.arguments import brief
 from hashdb.codes import as_words
 from hashdb.jit import kernel
 from hashdb.labels import Labels
-from hashdb.scoring.distances import fill_distances, first_reaching, query_batches, word_columns
+from hashdb.scoring.distances import fill_distances, find_cutoff, query_batches, word_columns
 from hashdb.threads import map_threads
 
 
@@ -106,13 +106,10 @@ def by_neighbours(
 
 @kernel
 def _mark_nearest(columns: np.ndarray, queries: np.ndarray, k: int, masks: np.ndarray) -> None:
-    distances = np.empty(columns.shape[1], np.uint16)
+    distances = np.empty(columns.shape[1], np.int16)
     for query in range(len(queries)):
         fill_distances(columns, queries[query], distances)
-        counts = np.zeros(64 * len(columns) + 1, np.int64)
-        for distance in distances:
-            counts[distance] += 1
-        cutoff = first_reaching(counts, k)
+        cutoff = find_cutoff(distances, 64 * len(columns), k)
         for row in range(len(distances)):
             if distances[row] <= cutoff:
                 masks[query, row >> 6] |= np.uint64(1) << np.uint64(row & 63)
