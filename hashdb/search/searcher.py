@@ -13,6 +13,7 @@ from hashdb.threads import map_threads, share
 _ALLOWED, _TICKETS = 3, 6  # places in a plan
 _THREAD_WORK = 100_000  # planes to scan, about 150 microseconds, that repay waking a thread
 _ZONE_WORK = 8_000  # the same measure for a typical query on zones
+_SPARE_TILES = 16  # zones give up after a third of their tiles and this many more
 _NO_ZONES = np.empty(0, np.int64)
 _FIRST_RADIUS_K = 4096
 _TASK_HITS = 1 << 22
@@ -61,7 +62,7 @@ class Searcher:
         self._zoned = zoned_rows > 0
         bitmap = 0 if allowed is None else allowed.ctypes.data
         flat = (blocks.ctypes.data, zoned_rows // BLOCK_ROWS, 0)
-        budget = zoned_rows // TILE_ROWS // 3 + 16
+        budget = zoned_rows // TILE_ROWS // 3 + _SPARE_TILES
         zoned = (zones.ctypes.data, len(zones), budget)
         self._plan = np.array([n_bits, score_digits(n_bits), n_rows, bitmap, *flat, *zoned])
 
