@@ -1,8 +1,8 @@
-"""The default model: every bit adds a split of the classes to a hyperplane.
+"""The default model: a bit's score is hyperplane(x) + Σ p(class | x) · shift(class).
 
-A bit's score is Σ p(class | x) · side(class) + weight · hyperplane(x). In label bits the classes
-decide wherever the classifier is confident. In neighbourhood bits the hyperplane leads, which tells
-apart the rows of one class. On a novel row all probabilities are small, and only hyperplanes remain.
+In label bits the shifts split the classes in two, and decide wherever the classifier is confident.
+In neighbourhood bits they move the hyperplane towards each class's centre, which tells apart the
+rows of one class. On a novel row all probabilities are small, and only the hyperplanes remain.
 """
 
 import numpy as np
@@ -21,9 +21,8 @@ from hashdb.learn.geometry import (
 from hashdb.learn.supervision import Pairs, SharedLabels
 from hashdb.learn.training import Training
 
-_LABEL_BIT_WEIGHT = 0.2
-_NEIGHBOURHOOD_BIT_SIDE = 0.25
-_CENTRING = 0.5  # the share of a row's class centre that neighbourhood bits subtract
+_LABEL_BIT_WEIGHT = 0.35  # a label bit's hyperplane against its classes, by their deviations
+_CENTRING = 0.7  # the share of a row's class centre that neighbourhood bits subtract
 _BITS_PER_DOUBLING = 4  # label bits needed for each doubling of the number of classes
 _SEARCHED_CLASSES = 256
 _SPLIT_TRIALS = 64
@@ -88,7 +87,8 @@ def _class_bits(
         n_label_bits = max(-(-n_bits // 2), min(needed, n_bits - n_bits // 8))
     else:
         n_label_bits = round(label_share * n_bits)
-    sides = class_splits(n_classes, n_bits, rng)
+    blocks = np.array_split(projected, -(-len(projected) // _BLOCK_ROWS))
+    chances = sparse.vstack([_likely_classes(features, block) for block in blocks])
     # Undo the projection's whitening: its columns are orthogonal where a network reads them.
     unwhiten = 1 / deviations(features.projection.weights) if features.hidden else np.ones(1)
     unwhiten = (unwhiten / unwhiten.max()).astype(np.float32)
@@ -96,18 +96,16 @@ def _class_bits(
     if n_label_bits:
         axes = principal_axes(projected, n_bits, rng)
         planes = axes @ random_frame(axes.shape[1], n_label_bits, rng)
-        planes = planes * _LABEL_BIT_WEIGHT / deviations(projected @ planes)
-        layers.append(Layer(np.vstack([planes, sides[:, :n_label_bits]]), np.zeros(n_label_bits)))
+        sides = class_splits(n_classes, n_label_bits, rng)
+        planes *= _LABEL_BIT_WEIGHT * deviations(chances @ sides) / deviations(projected @ planes)
+        layers.append(Layer(np.vstack([planes, sides]), np.zeros(n_label_bits)))
     if n_label_bits < n_bits:
-        blocks = np.array_split(projected, -(-len(projected) // _BLOCK_ROWS))
-        chances = sparse.vstack([_likely_classes(features, block) for block in blocks])
         centres = _CENTRING * (chances.T @ projected) / (chances.sum(axis=0)[:, None] + 1)
         residuals = (projected - chances @ centres) * unwhiten
         offset = residuals.mean(axis=0)
         bits = neighbourhood_bits(residuals - offset, n_bits - n_label_bits, rng)
         planes = unwhiten[:, None] * bits.weights
-        shifts = _NEIGHBOURHOOD_BIT_SIDE * sides[:, n_label_bits:] - centres @ planes
-        layers.append(Layer(np.vstack([planes, shifts]), bits(-offset)))
+        layers.append(Layer(np.vstack([planes, -centres @ planes]), bits(-offset)))
     return Layer.join(layers)
 
 
