@@ -23,7 +23,7 @@ def mixed_queries(rng, codes, n_bits):
     return np.vstack([stored, clustered_codes(rng, 4, n_bits), random_codes(rng, 2, n_bits)])
 
 
-@pytest.mark.parametrize("n_bits", [7, 16, 21, 22, 63, 64, 65, 130, 256, 257, 700])
+@pytest.mark.parametrize("n_bits", [13, 16, 21, 22, 63, 64, 65, 130, 256, 257, 700])
 def test_every_zone_that_matters_is_visited(tmp_path, n_bits, monkeypatch):
     monkeypatch.setattr("hashdb.zoning.MIN_ROWS", 1)
     monkeypatch.setattr("hashdb.search.searcher._SPARE_TILES", 10**6)  # never fall back to flat

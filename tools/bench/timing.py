@@ -60,6 +60,10 @@ def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def compared(work, peer, ours, theirs):
+    row(work, peer, duration(ours), duration(theirs), ratio(theirs, ours))
+
+
 def describe_machine(*packages):
     import cpuinfo
 

@@ -1,0 +1,116 @@
+"""Ingest, size, filtered search, upsert and start-up, against sqlite-vec and LanceDB."""
+
+import argparse
+import subprocess
+import sys
+
+import numpy as np
+
+from tools.bench.data import random_codes, scratch, shuffled_ids
+from tools.bench.peer_stores import HashDB, LanceDB, SqliteVec
+from tools.bench.timing import count, describe_machine, duration, once, ratio, row, seconds, table
+
+BATCH = 100_000
+LOTS = 1000
+SHARES = (None, 0.001, 0.01, 0.1, 0.5, 0.9)
+FIRST_QUERY = {
+    "hashdb": """
+from hashdb import HashIndex
+HashIndex.open(path).search(codes=code).ids
+""",
+    "sqlite-vec": """
+import apsw, sqlite_vec
+db = apsw.Connection(path + "/data.db")
+db.enable_load_extension(True)
+db.load_extension(sqlite_vec.loadable_path())
+list(db.execute("select id from items where code match vec_bit(?) and k = 10", [code.tobytes()]))
+""",
+    "LanceDB": """
+import lancedb
+lancedb.connect(path).open_table("items").search(code).distance_type("hamming").limit(10).to_arrow()
+""",
+}
+
+
+def make_rows(n_rows):
+    lots = np.random.default_rng(0).integers(LOTS, size=n_rows)
+    return shuffled_ids(n_rows), random_codes(n_rows, 64), lots
+
+
+def fill(store, rows):
+    for start in range(0, len(rows[0]), BATCH):
+        store.add(*(column[start : start + BATCH] for column in rows))
+
+
+def upsert_seconds(store, rows):
+    places = np.random.default_rng(1).integers(len(rows[0]), size=1000)
+    singles = [[column[place : place + 1] for column in rows] for place in places]
+    return seconds(lambda single: store.upsert(*single), singles, budget=1.5)
+
+
+def search_seconds(store, reference, share):
+    queries, below = random_codes(200, 64, seed=1), share and round(share * LOTS)
+    if list(store.search(queries[0], below)[1]) != list(reference.search(queries[0], below)[1]):
+        raise SystemExit(f"hashdb and {store.name} disagree on the distances")
+    return seconds(lambda code: store.search(code, below), queries)
+
+
+def start_seconds(name, path):
+    program = "import sys, numpy\npath, code = sys.argv[1], numpy.zeros(8, 'u1')"
+    command = [sys.executable, "-c", program + FIRST_QUERY[name], path]
+    return seconds(lambda _: subprocess.run(command, check=True), budget=4)
+
+
+def report(work, values, show=duration):
+    ours, *peers = values
+    row(work, show(ours), *(f"{show(theirs)} ({ratio(theirs, ours)})" for theirs in peers))
+
+
+def compare(folder, n_rows):
+    rows, kinds = make_rows(n_rows), (HashDB, SqliteVec, LanceDB)
+    table(f"{count(n_rows)} rows", *(kind.name for kind in kinds))
+    for kind in kinds:  # compile and import outside the clock
+        fill(kind(folder / f"warm {kind.name}"), make_rows(2 * BATCH))
+    stores = ours, _, lance = [kind(folder / kind.name) for kind in kinds]
+    report(f"Ingest in batches of {BATCH:,}", [once(fill, store, rows) for store in stores])
+    sizes = [_disk_bytes(folder / store.name) / n_rows for store in stores]
+    report("Bytes a row on disk, as written", sizes, "{:.0f}".format)
+    for store in stores:
+        store.tune()
+    starts = [start_seconds(store.name, folder / store.name) for store in stores]
+    report("New process: import, open, first query", starts)
+    unindexed = {share: search_seconds(lance, ours, share) for share in SHARES}
+    lance.add_indexes()
+    for share in SHARES:
+        times = [search_seconds(store, ours, share) for store in stores]
+        work = f"One query, filter keeps {100 * share:g}%" if share else "One query"
+        report(work, [*times[:2], min(times[2], unindexed[share])])
+    report("One durable upsert", [upsert_seconds(store, rows) for store in stores])
+
+
+def upsert_growth(folder, sizes):
+    table("Rows", "One durable upsert")
+    for n_rows in sizes:
+        rows, store = make_rows(n_rows), HashDB(folder / str(n_rows))
+        fill(store, rows)
+        row(count(n_rows), duration(upsert_seconds(store, rows)))
+
+
+def _disk_bytes(folder):
+    """Without SQLite's write-ahead log, which a checkpoint would empty."""
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    return sum(file.stat().st_size for file in files if not file.name.endswith("-wal"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10**6)
+    n_rows = parser.parse_args().rows
+    describe_machine("sqlite-vec", "lancedb")
+    with scratch() as folder:
+        compare(folder, n_rows)
+        upsert_growth(folder, (n_rows // 10, 10 * n_rows))
+
+
+if __name__ == "__main__":
+    main()
