@@ -105,10 +105,12 @@ def require_one_of(index: HashIndex, allowed: list[Contents]) -> Contents:
 
 def recover(index: HashIndex, before: Contents, interrupted: Write) -> Contents:
     """Require that an interrupted write is whole or absent, and that writing goes on."""
+    contents = require_one_of(index, [before, interrupted.after])
     index.upsert(workload.VECTORS[0], ids="probe", labels=0, metadata={"mark": 0})
     if index.delete("probe") != 1:
         raise BrokenPromise("a row that was written after the interruption is missing")
-    return require_one_of(index, [before, interrupted.after])
+    index.check()
+    return contents
 
 
 def kill_writers(
@@ -124,14 +126,15 @@ def kill_writers(
     for number in range(kills):
         held, staged = number % 2 == 1, number % 4 >= 2
         plan = (contents, int(rng.integers(1 << 60)), rows, "vacuum" if held else "")
-        acknowledged, started = shared_number(), _FORK.Event()
+        acknowledged, wanted = shared_number(), rng.integers(4)
         with ExitStack() as stack:
             if held:
                 stack.enter_context(HashIndex.open(path))
-            with Child(_write, path, stream(*plan), acknowledged, staged, started) as child:
-                while not (started.wait(1) or child.ended()):
+            with Child(_write, path, stream(*plan), acknowledged, staged) as child:
+                while acknowledged.value < wanted and not child.ended(0.001):
                     pass
-                if child.ended(rng.uniform(0, 0.03 + rows * 3e-6)):
+                time.sleep(rng.uniform(0, 0.02 + rows * 3e-6))
+                if child.ended():
                     raise BrokenPromise(f"a writer ended by itself: {child.result()!r}")
             *done, interrupted = islice(stream(*plan), acknowledged.value + 1)
             before = done[-1].after if done else contents
@@ -140,12 +143,9 @@ def kill_writers(
     return tally
 
 
-def _write(
-    path: Path, stream: Iterator[Write], acknowledged: Any, staged: bool, started: Any
-) -> None:
+def _write(path: Path, stream: Iterator[Write], acknowledged: Any, staged: bool) -> None:
     if staged:
         writer.STAGE_BYTES = SMALL_STAGE_BYTES
-    started.set()
     with HashIndex.open(path) as index:
         for write in stream:
             write.run(index)

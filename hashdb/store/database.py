@@ -10,7 +10,7 @@ import resource
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,12 +20,13 @@ from hashdb.errors import (
     ClosedIndexError,
     ConflictError,
     HashDBError,
+    IndexBusyError,
     IndexNotFoundError,
     ReadOnlyError,
     StorageError,
 )
 from hashdb.store.blocks import HEADER_KEY
-from hashdb.store.datafile import DATA_FILE, Access, DataFile, damaged, translate
+from hashdb.store.datafile import DATA_FILE, LOCK_FILE, Access, DataFile, damaged, translate
 from hashdb.store.header import decode_header
 from hashdb.store.locks import Folder, Gate, identity
 from hashdb.store.snapshot import Snapshot, View
@@ -33,6 +34,12 @@ from hashdb.store.snapshot import Snapshot, View
 T = TypeVar("T")
 
 _DESCRIPTORS_PER_FILE = 16  # an open environment takes 4; leave most of the limit to the program
+_NEEDS_REOPENING = (lmdb.MapFullError, lmdb.MapResizedError, lmdb.PanicError, lmdb.BadRslotError)
+
+_lock = threading.RLock()  # held to open or close any environment, and across a fork
+_databases: "weakref.WeakValueDictionary[tuple[int, int], Database]" = weakref.WeakValueDictionary()
+_files: dict[tuple[int, int], DataFile] = {}  # so that no garbage collection closes one unlocked
+_paused_for_fork: list[tuple["Database", DataFile | None]] = []
 
 
 class Database:
@@ -43,14 +50,15 @@ class Database:
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.pins: weakref.WeakSet[Pin] = weakref.WeakSet()
         self.gate = Gate()
-        self.file: DataFile | None = None
+        self.file: DataFile | None = None  # None while no new transaction may start
         self.closed = False
         self._snapshot: Snapshot | None = None
+        weakref.finalize(self, _close_abandoned).atexit = False
 
     def read(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function(view, *arguments)` on the newest commit.
 
-        It must not call back into the database, and must return no pointer into the map.
+        It must return no pointer into the map.
         """
         return self.use(self._read, function, arguments)
 
@@ -58,24 +66,31 @@ class Database:
         """Put values, or delete those that are None, atomically and durably."""
         self.use(_commit, changes)
 
+    def writing(self, begin: Callable[["Database"], T]) -> AbstractContextManager[T]:
+        """A `with` block that holds the writer's lock and gives `begin(self)`."""
+        with system_errors(self.path):
+            return self.folder.writing(lambda: begin(self))
+
     def use(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call `action(file, *arguments)` while the file is open, growing the map as needed."""
-        room = 0
+        room, outer = 0, None
         while True:
-            with self.gate.shared():
-                file = self.file
+            with self.gate.own():
+                file = self.file or outer
                 if file is not None:
                     try:
                         file.check_not_cut()
                         return action(file, *arguments)
-                    except (lmdb.MapFullError, lmdb.MapResizedError, lmdb.PanicError):
+                    except _NEEDS_REOPENING:
                         room = 2 * room + (64 << 20)
                     except lmdb.Error as error:
                         full = isinstance(error, lmdb.ReadersFullError)
                         if not (full and file.env.reader_check()):
                             raise translate(error, self.path) from None
                         continue
-            self._reopen(file, room)
+            # Whoever paused the file is waiting for this thread's outer read, so that goes on.
+            if file or not self.gate.is_inside() or not (outer := _files.get(self.folder.identity)):
+                self._reopen(file, room)
 
     def view(self, file: DataFile, txn: Any) -> View:
         snapshot, txn_id = self._snapshot, txn.id()
@@ -86,47 +101,76 @@ class Database:
             )
         return View(txn, snapshot)
 
+    def pause(self) -> None:
+        """Let no transaction start, and wait for those of other threads. Hold `_lock`."""
+        self.file = None
+        self.gate.drain()
+        if not self.gate.is_inside():
+            for pin in list(self.pins):
+                pin.drop()
+
     def close_file(self) -> None:
-        """Wait for running transactions, then close the environment until it is next needed."""
-        with self.gate.alone():
-            file, self.file, self._snapshot = self.file, None, None
-            self.drop_pins()
-            if file is not None:
-                file.close()
+        """Close the environment until it is next needed. Hold `_lock`."""
+        self.pause()
+        file = _files.get(self.folder.identity)
+        if file is not None and not self.gate.is_inside():  # else it closes when that read ends
+            file.close()
+        _files.pop(self.folder.identity, None)
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Keep out every other thread and process; refused if another process has it open."""
-        with _registry_lock, self.gate.alone(), self.folder.sole_user():
-            yield
+    def while_closed(self, action: Callable[[], None]) -> None:
+        """Act while no thread or process has the file open; refused if another process has."""
 
-    def drop_pins(self) -> None:
-        for pin in list(self.pins):
-            pin.drop()
+        def close_and_act() -> None:
+            self.close_file()
+            action()
+
+        self.require_outside()
+        with _lock:
+            self.require_open()
+            self.folder.as_sole_user(close_and_act)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedIndexError(f"the index at {self.path} is closed; open it again")
+
+    def require_outside(self) -> None:
+        if self.gate.is_inside():
+            raise IndexBusyError(
+                f"this call must reopen {self.path}, but was made from inside a read of it, as by "
+                "a generator of ids; make it before or after that read"
+            )
 
     def detach(self, handle: object) -> None:
-        with _registry_lock:
+        """Let go of a handle. The last one waits for other threads' calls, and closes."""
+        with _lock:
             self.handles.discard(handle)
+            last = not self.handles
+        if last and not self.gate.is_inside():
+            self.folder.await_writers()
+        with _lock:
             if not self.handles and not self.closed:
-                with self.gate.alone():
-                    self.closed = True
-                    self.close_file()
-                    self.folder.close()
-                    del _registry[self.folder.identity]
+                self.close_file()
+                del _databases[self.folder.identity]
+                self.closed = True
+                self.folder.close()
 
     def _read(self, file: DataFile, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         with file.env.begin(None, None, False, True) as txn:
             return function(self.view(file, txn), *arguments)
 
     def _reopen(self, stale: DataFile | None, room: int) -> None:
-        _make_room(self)
-        with self.gate.alone(), system_errors(self.path):
-            if self.closed:
-                raise ClosedIndexError(f"the index at {self.path} is closed; open it again")
-            if self.file is stale:
-                self.close_file()
+        self.require_open()
+        self.require_outside()
+        with _lock:
+            self.require_open()
+            if self.file is not stale:
+                return
+            self.close_file()
+            self._snapshot = None
+            with system_errors(self.path):
+                _make_room()
                 self.folder.require_in_place()
-                self.file = DataFile(self.path, self.access, room)
+                self.file = _files[self.folder.identity] = DataFile(self.path, self.access, room)
 
 
 class Pin:
@@ -134,6 +178,7 @@ class Pin:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._txn: Any = None
         self._view: View | None = None
         self._commit: int | None = None
 
@@ -147,20 +192,22 @@ class Pin:
         return self._database.use(lambda file: function(self._hold(file), *arguments))
 
     def drop(self) -> None:
-        view, self._view = self._view, None
-        if view is not None:
-            view.txn.abort()
+        self._view = None
+        if (txn := self._txn) is not None:
+            txn.abort()
+            self._txn = None
 
     def _hold(self, file: DataFile) -> View:
         if self._view is None:
-            view = self._database.view(file, file.env.begin(buffers=True))
+            self.drop()
+            self._database.pins.add(self)
+            self._txn = file.env.begin(buffers=True)
+            view = self._database.view(file, self._txn)
             if self._commit not in (None, view.header.commit):
-                view.txn.abort()
                 raise ConflictError(
                     "the index changed after a fork, a vacuum or growth of its map had ended "
                     "this read's snapshot; start the read again"
                 )
-            self._database.pins.add(self)
             self._view, self._commit = view, view.header.commit
         return self._view
 
@@ -190,36 +237,32 @@ def system_errors(path: Path) -> Iterator[None]:
         raise StorageError(f"cannot use {path}: {error}") from error
 
 
-_registry: weakref.WeakValueDictionary[tuple[int, int], Database] = weakref.WeakValueDictionary()
-_registry_lock = threading.RLock()
-_held_for_fork = ExitStack()
-
-
 def attach(path: Path, access: Access, handle: object) -> Database:
     """The process's one Database for the folder at `path`, kept open for `handle`."""
     if not path.exists():
         raise IndexNotFoundError(f"no index at {path}; make one with HashIndex.build or create")
     if not path.is_dir():
         raise damaged(path, "it is a file, and an index is a folder")
-    if not (path / DATA_FILE).exists():
-        raise IndexNotFoundError(f"no index at {path}: the folder has no {DATA_FILE}")
+    if not (path / DATA_FILE).is_file():
+        raise IndexNotFoundError(f"no index at {path}: the folder has no file {DATA_FILE}")
     _require_access(path, access)
-    with _registry_lock, system_errors(path):
-        database = _registry.get(identity(path.stat()))
+    with _lock, system_errors(path):
+        database = _databases.get(identity(path.stat()))
         if database is None:
             database = Database(path)
-            _registry[database.folder.identity] = database
+            _databases[database.folder.identity] = database
         database.path = database.folder.path = path  # the folder may have been renamed
-        database.handles.add(handle)
         if access > database.access:
+            database.require_outside()
             database.folder.announce()
-            database.access = access
             database.close_file()
+            database.access = access
+        database.handles.add(handle)
         return database
 
 
 def _require_access(path: Path, access: Access) -> None:
-    lock_file = path / "lock.mdb"
+    lock_file = path / LOCK_FILE
     if access > Access.IMMUTABLE and not os.access(
         lock_file if lock_file.exists() else path, os.W_OK
     ):
@@ -231,37 +274,55 @@ def _require_access(path: Path, access: Access) -> None:
         raise ReadOnlyError(f"cannot write to {path}; open it with readonly=True")
 
 
-def _make_room(wanted: Database) -> None:
-    """Close another index's environment if too many are open for the limit on descriptors."""
+def _make_room() -> None:
+    """Close the oldest idle environment if too many are open for the limit on descriptors."""
+    _close_abandoned()
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    with _registry_lock:
-        in_use = [other for other in _registry.values() if other.file and other is not wanted]
-        if limit != resource.RLIM_INFINITY and len(in_use) > limit // _DESCRIPTORS_PER_FILE:
-            for other in [other for other in in_use if not other.pins][:1]:
+    if limit != resource.RLIM_INFINITY and len(_files) > limit // _DESCRIPTORS_PER_FILE:
+        for other in filter(None, map(_databases.get, list(_files))):
+            if not other.pins and not other.gate.is_inside():
                 other.close_file()
+                return
+
+
+def _close_abandoned() -> None:
+    """Close the files of handles that were dropped unclosed. As a finalizer, it must not wait."""
+    if _lock.acquire(blocking=False):
+        try:
+            for key in _files.keys() - _databases.keys():
+                if file := _files.pop(key, None):
+                    file.close()
+        finally:
+            _lock.release()
 
 
 def _before_fork() -> None:
     """A child that closed a live transaction would free its parent's reader slot."""
-    _registry_lock.acquire()
-    for database in list(_registry.values()):
-        _held_for_fork.enter_context(database.gate.alone())
-        database.drop_pins()
+    _lock.acquire()
+    for database in list(_databases.values()):
+        _paused_for_fork.append((database, database.file))
+        database.pause()
 
 
 def _after_fork_in_parent() -> None:
-    _held_for_fork.close()
-    _registry_lock.release()
+    for database, file in _paused_for_fork:
+        database.file = file
+    _paused_for_fork.clear()
+    _lock.release()
 
 
 def _after_fork_in_child() -> None:
-    _after_fork_in_parent()
-    for database in list(_registry.values()):
-        database.gate = Gate()
-        database.close_file()
-        database.folder.after_fork()
-        if database.access > Access.IMMUTABLE:
-            database.folder.announce()
+    try:
+        for database, _ in _paused_for_fork:
+            database.gate.after_fork()
+            database.close_file()
+            database.folder.after_fork()
+            if database.access > Access.IMMUTABLE:
+                database.folder.announce()
+        _close_abandoned()
+    finally:
+        _paused_for_fork.clear()
+        _lock.release()
 
 
 os.register_at_fork(

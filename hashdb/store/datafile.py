@@ -1,10 +1,12 @@
 """One open LMDB environment, with guards for what LMDB itself does not check."""
 
+import errno
 import os
 import resource
 import subprocess
 import sys
 import weakref
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,10 +15,11 @@ import lmdb
 from hashdb.errors import CorruptIndexError, HashDBError, IndexNotFoundError, StorageError
 from hashdb.store.locks import identity
 
-DATA_FILE = "data.mdb"
+DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
 MIN_MAP_BYTES = 16 << 30  # address space only; rarely outgrown, and thousands fit in a process
 _LIMITED_MAP_BYTES = 32 << 20
 _MAX_READERS = 2046
+_LOCK_FILE_BYTES = 64 * (_MAX_READERS + 2)
 _DAMAGE = (
     lmdb.BadDbiError,
     lmdb.BadTxnError,
@@ -50,8 +53,10 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
         map_bytes = max(MIN_MAP_BYTES, 4 * size, size + room)
     else:
         map_bytes = max(_LIMITED_MAP_BYTES, size + size // 4 + room)
+    if access > Access.IMMUTABLE:
+        _reserve_lock_file(folder / LOCK_FILE)
     return lmdb.open(
-        str(folder),
+        os.fsencode(folder),
         map_size=map_bytes + -map_bytes % (1 << 16),
         readonly=access < Access.WRITE,
         lock=access > Access.IMMUTABLE,
@@ -60,6 +65,21 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
         max_readers=_MAX_READERS,
         lib_version=0,
     )
+
+
+def _reserve_lock_file(path: Path) -> None:
+    """LMDB maps a sparse file, and on a full disk its first write to that would be a SIGBUS.
+
+    Closing the file drops this process's locks on it, so one that has its space is left alone.
+    """
+    reserved = path.exists() and 512 * path.stat().st_blocks >= _LOCK_FILE_BYTES
+    if not reserved and hasattr(os, "posix_fallocate"):
+        with path.open("ab") as file:
+            try:
+                os.posix_fallocate(file.fileno(), 0, _LOCK_FILE_BYTES)
+            except OSError as error:  # some file systems cannot reserve space
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
 
 
 def translate(error: lmdb.Error, folder: Path) -> HashDBError:
@@ -135,7 +155,13 @@ class DataFile:
     def cover_pages(self) -> None:
         """Extend the file over its last page. The caller holds the writer's lock."""
         if self.size() < (needed := self._used_bytes()):
-            os.ftruncate(self._descriptor, needed)
+            with suppress(OSError):  # the commit stands, and `check_length` copes
+                os.ftruncate(self._descriptor, needed)
+
+    def copy(self, folder: Path) -> None:
+        """Copy the newest commit without its free pages."""
+        (folder / DATA_FILE).unlink(missing_ok=True)  # of a try that found the map outgrown
+        self.env.copy(os.fsencode(folder), compact=True)  # type: ignore[arg-type]
 
     def _used_bytes(self) -> int:
         return (self.env.info()["last_pgno"] + 1) * self.page_bytes

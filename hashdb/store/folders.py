@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from hashdb.errors import IndexExistsError
 from hashdb.store.blocks import HEADER_KEY
 from hashdb.store.database import Database, system_errors
-from hashdb.store.datafile import DATA_FILE, Access, open_lmdb
+from hashdb.store.datafile import DATA_FILE, LOCK_FILE, Access, DataFile, open_lmdb
 from hashdb.store.header import Header
 
 _DRAFT = "index"
@@ -33,6 +33,7 @@ def drafting(path: Path) -> Iterator[Path]:
     with ExitStack() as stack:
         with system_errors(path):
             require_free(path)
+            new_parents = [parent for parent in path.parents if not parent.exists()]
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = stack.enter_context(_scratch_folder(path))
             if path.exists():
@@ -45,7 +46,7 @@ def drafting(path: Path) -> Iterator[Path]:
             except OSError:
                 require_free(path)
                 raise
-            _sync(path.parent)
+            _sync(*(made.parent for made in (path, *new_parents)))
 
 
 def start_database(folder: Path, header: Header) -> None:
@@ -61,25 +62,31 @@ def copy_database(database: Database, folder: Path) -> None:
     """Copy the newest commit without its free pages, no more readable than the original."""
     with system_errors(folder):
         folder.chmod(database.path.stat().st_mode | 0o700)
-        database.use(lambda file: file.env.copy(str(folder), compact=True))
+        database.use(DataFile.copy, folder)
         (folder / DATA_FILE).chmod((database.path / DATA_FILE).stat().st_mode | 0o600)
 
 
 def shrink_database(database: Database) -> None:
     """Swap the data file for a compact copy. The caller holds the writer's lock."""
-    data = database.path / DATA_FILE
-    with (
-        system_errors(database.path),
-        database.exclusive(),
-        _scratch_folder(data) as draft,
-    ):
+    path = database.path
+
+    def swap() -> None:
+        for name in (LOCK_FILE, DATA_FILE):  # the old lock file knows the old file's last commit
+            (draft / name).replace(path / name)
+
+    with system_errors(path), _scratch_folder(path / DATA_FILE) as draft:
+        database.while_closed(lambda: None)  # refuse before the work, if it can be told now
         copy_database(database, draft)
-        with suppress(PermissionError):
-            os.chown(draft / DATA_FILE, data.stat().st_uid, data.stat().st_gid)
+        (draft / LOCK_FILE).touch()
+        for name in (LOCK_FILE, DATA_FILE):
+            old = (path / name).stat()
+            (draft / name).chmod(old.st_mode)
+            for owner in (-1, old.st_uid):  # only root may set the owner; members set the group
+                with suppress(PermissionError):
+                    os.chown(draft / name, owner, old.st_gid)
         _sync(draft / DATA_FILE)
-        database.close_file()
-        (draft / DATA_FILE).replace(data)
-        _sync(database.path)
+        database.while_closed(swap)
+        _sync(path)
 
 
 @contextmanager

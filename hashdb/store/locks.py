@@ -1,11 +1,16 @@
-"""Locks between threads, and between processes."""
+"""Locks between threads, and between processes.
+
+Ctrl-C can strike at the start of any Python function, an `__exit__` too. So each lock here is
+released by a `with` block on a built-in object, which nothing can interrupt.
+"""
 
 import fcntl
+import io
 import os
 import threading
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +18,64 @@ from hashdb.errors import IndexBusyError, IndexNotFoundError
 
 WRITER_LOCK = "writer.lock"
 
+_bookkeeping = threading.RLock()  # held only for a moment, and across a fork
+os.register_at_fork(
+    before=_bookkeeping.acquire,
+    after_in_parent=_bookkeeping.release,
+    after_in_child=_bookkeeping.release,
+)
+
 
 class Gate:
-    """Many threads may be inside at once, or one alone.
-
-    Each thread enters through a lock of its own, and being alone means holding them all. Plain
-    `with` blocks on those locks cost little, and Ctrl-C cannot leave one held.
-    """
+    """Knows which threads are inside. Each holds a lock of its own, so they never contend."""
 
     def __init__(self) -> None:
-        self._turnstile = threading.RLock()
-        self._closing = False
         self._own = threading.local()
         self._locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def shared(self) -> Any:
-        """The lock to hold while inside. It gives way to a thread that waits to be alone."""
-        lock = getattr(self._own, "lock", None)
-        if lock is None or self._closing:
-            with self._turnstile:
-                self._closing = False
-                if lock is None:
-                    lock = self._own.lock = threading.RLock()
-                    self._locks.add(lock)
-        return lock
+    def own(self) -> Any:
+        """The lock that this thread holds while inside."""
+        try:
+            return self._own.lock
+        except AttributeError:
+            lock = threading.RLock()
+            with _bookkeeping:
+                self._locks.add(lock)
+            self._own.lock = lock
+            return lock
 
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        with self._turnstile, ExitStack() as held:
-            self._closing = True
-            for lock in list(self._locks):
-                held.enter_context(lock)
-            yield
+    def is_inside(self) -> bool:
+        """Whether this thread is inside already, as a signal handler or a generator can be."""
+        return self.own()._is_owned()
+
+    def drain(self) -> None:
+        """Wait for each other thread that is inside now to leave."""
+        with _bookkeeping:
+            locks = list(self._locks)
+        for lock in locks:
+            with lock:
+                pass
+
+    def after_fork(self) -> None:
+        self._locks = weakref.WeakSet([self.own()])
+
+
+class WritersLock(io.FileIO):
+    """In a `with` block, queues behind other writers and gives `begin()`. Closing releases it."""
+
+    def __init__(self, path: Path, begin: Callable[[], Any]) -> None:
+        super().__init__(path, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))
+        self._begin = begin
+        self.thread: int | None = None
+
+    def __enter__(self) -> Any:
+        try:
+            self.thread = threading.get_ident()
+            fcntl.flock(self, fcntl.LOCK_EX)
+            return self._begin()
+        except BaseException:
+            self.close()
+            raise
 
 
 class Folder:
@@ -52,7 +83,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writers: dict[int, int] = {}  # thread -> descriptor of the writer's lock
+        self._writers: weakref.WeakSet[WritersLock] = weakref.WeakSet()
         self._hold(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
         self.identity = identity(os.fstat(self._descriptor))
 
@@ -64,39 +95,8 @@ class Folder:
     def announce(self) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_SH)
 
-    def after_fork(self) -> None:
-        """Trade the parent's locks, which a child shares, for the child's own."""
-        for descriptor in self._writers.values():
-            os.close(descriptor)
-        self._writers = {}
-        own = os.open(".", os.O_RDONLY, dir_fd=self._descriptor)
-        self.close()
-        self._hold(own)
-
-    def require_in_place(self) -> None:
-        if not self.path.exists() or identity(self.path.stat()) != self.identity:
-            raise IndexNotFoundError(f"the index at {self.path} was moved or deleted while open")
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Queue behind other writers, in any thread or process."""
-        thread, writers = threading.get_ident(), self._writers
-        if thread in writers:
-            raise IndexBusyError("cannot write to an index from inside another write to it")
-        self.require_in_place()
-        try:
-            writers[thread] = os.open(self.path / WRITER_LOCK, os.O_RDONLY | os.O_CREAT, 0o666)
-            fcntl.flock(writers[thread], fcntl.LOCK_EX)
-            yield
-        finally:
-            descriptor = writers.pop(thread, None)
-            if descriptor is not None and writers is self._writers:  # else a fork closed it
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-                os.close(descriptor)
-
-    @contextmanager
-    def sole_user(self) -> Iterator[None]:
-        """Keep other processes from opening the index; refused if one has it open."""
+    def as_sole_user(self, action: Callable[[], None]) -> None:
+        """Act while other processes cannot open the index; refused if one has it open."""
         try:
             try:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -104,9 +104,43 @@ class Folder:
                 raise IndexBusyError(
                     f"another process has {self.path} open; close it there and try again"
                 ) from None
-            yield
+            action()
         finally:
-            self.announce()
+            fcntl.flock(self._descriptor, fcntl.LOCK_SH)
+
+    def after_fork(self) -> None:
+        """Trade the parent's locks, which a child shares, for the child's own."""
+        for lock in self._writers:
+            lock.close()
+        own = os.open(".", os.O_RDONLY, dir_fd=self._descriptor)
+        self.close()
+        self._hold(own)
+
+    def require_in_place(self) -> None:
+        try:
+            if identity(self.path.stat()) == self.identity:
+                return
+        except FileNotFoundError:
+            pass
+        raise IndexNotFoundError(f"the index at {self.path} was moved or deleted while open")
+
+    def writing(self, begin: Callable[[], Any] = lambda: None) -> WritersLock:
+        if threading.get_ident() in self._writing_threads():
+            raise IndexBusyError("cannot write to an index from inside another write to it")
+        self.require_in_place()
+        with _bookkeeping:  # a fork must find every descriptor, or the child would keep the lock
+            lock = WritersLock(self.path / WRITER_LOCK, begin)
+            self._writers.add(lock)
+        return lock
+
+    def await_writers(self) -> None:
+        """Wait for this process's running and queued writes, unless called from inside one."""
+        while (threads := self._writing_threads()) and threading.get_ident() not in threads:
+            time.sleep(0.001)
+
+    def _writing_threads(self) -> list[int]:
+        with _bookkeeping:
+            return [lock.thread for lock in self._writers if lock.thread and not lock.closed]
 
 
 def identity(status: os.stat_result) -> tuple[int, int]:

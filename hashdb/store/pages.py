@@ -6,12 +6,12 @@ from lmdb.verify import VerifyError, verify
 
 from hashdb.store.database import Database, system_errors
 from hashdb.store.datafile import Access, damaged
-from hashdb.store.writer import writers_lock
 
 
 def verify_pages(database: Database) -> None:
     """Writers wait meanwhile, because the walk needs a file at rest."""
-    at_rest = nullcontext() if database.access == Access.IMMUTABLE else writers_lock(database)
+    locks = database.access > Access.IMMUTABLE
+    at_rest = database.writing(lambda _: None) if locks else nullcontext()
     with at_rest, system_errors(database.path):
         try:
             problems = verify(str(database.path))
