@@ -1,7 +1,6 @@
 """What an index holds and how good its codes are: stats, evaluation and the plan for a prune."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,24 @@ from hashdb.arguments import Progress
 from hashdb.codes import code_bytes
 from hashdb.fields import parse_row_labels
 from hashdb.filters import LABEL_FIELD, has_value, is_one_of
+from hashdb.labels import Labels
 from hashdb.models import read_model
 from hashdb.prune import PruneReport, plan_prune, sample_size
 from hashdb.queries import query_codes
 from hashdb.reads import count_rows, sample_rows
-from hashdb.store.arrays import read_codes
+from hashdb.scoring.histograms import Base
+from hashdb.scoring.truth import require_kind
+from hashdb.store.arrays import code_blocks, read_codes
 from hashdb.store.columns import read_labels
 from hashdb.store.database import Pin
 from hashdb.store.flags import live_bitmap, read_flags
 from hashdb.store.header import FORMAT_VERSION, TRAINED
-from hashdb.store.matching import label_series, mark_column
-from hashdb.store.rows import row_chunks
+from hashdb.store.matching import label_series, mark_column, matching_rows
 from hashdb.store.snapshot import View
 from hashdb.values import kind_of
 from hashdb.vectors import parse_vectors
 
 _SAMPLE_ROWS = 100_000
-_CHUNK_ROWS = 1 << 18
 
 
 def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
@@ -69,25 +69,11 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
 
 
 def evaluate(pin: Pin, Q: Any, codes: Any, labels: Any, k: Any, threads: int) -> metrics.Evaluation:
-    header = pin.read(lambda view: view.header)
     queries, single = pin.read(query_codes, Q, codes, threads)
     query_labels = parse_row_labels(labels, len(queries), single, None)
     if query_labels is None:
         raise ValueError("pass the queries' labels, which say what counts as relevant")
-    if not header.label_slots or not header.n_live:
-        raise ValueError(
-            "the index has no labelled rows to evaluate against; add some with labels="
-        )
-    if k is None:
-        sample = pin.read(lambda view: read_labels(view, sample_rows(view, _SAMPLE_ROWS)))
-        assert sample is not None
-        k = metrics.default_k(sample, header.n_live)
-
-    def base() -> Iterator[tuple[np.ndarray, Any]]:
-        for rows in row_chunks(pin.read(lambda view: view.once(live_bitmap)), _CHUNK_ROWS):
-            yield pin.read(read_codes, rows), pin.read(read_labels, rows)
-
-    return metrics.evaluate(base(), queries, query_labels, k, threads=threads)
+    return pin.read(_evaluate_in_place, queries, query_labels, k, threads)
 
 
 def plan(
@@ -125,6 +111,27 @@ def plan(
         progress=progress,
         **goal,
     )
+
+
+def _evaluate_in_place(
+    view: View, queries: np.ndarray, labels: Labels, k: Any, threads: int
+) -> metrics.Evaluation:
+    header, kind = view.header, view.header.label_kind
+    if kind is None or not matching_rows(view, has_value(LABEL_FIELD, kind)).any():
+        raise ValueError(
+            "the index has no labelled rows to evaluate against; add some with labels="
+        )
+    require_kind(labels, kind)
+    if k is None:
+        sample = read_labels(view, sample_rows(view, _SAMPLE_ROWS))
+        assert sample is not None
+        k = metrics.default_k(sample, header.n_live)
+
+    def rows_with(label: Any) -> np.ndarray:
+        return matching_rows(view, is_one_of(LABEL_FIELD, kind, [label]))
+
+    base = Base(header.n_bits, code_blocks(view, slice(None)), view.once(live_bitmap))
+    return metrics.evaluate(base, rows_with, queries, labels, k, threads)
 
 
 def _unseen_label_rows(view: View, classes: Any) -> int:

@@ -1,7 +1,8 @@
-"""How well packed codes retrieve rows of the same label, and how well they use their bits."""
+"""How well codes retrieve rows of the same label, and how well they use their bits."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,12 @@ import numpy as np
 from hashdb.arguments import whole_number
 from hashdb.codes import as_words, unpack
 from hashdb.labels import Labels
-from hashdb.scoring.ranking import Histograms
-from hashdb.scoring.truth import LabelSets
-from hashdb.threads import core_count
+from hashdb.scoring.histograms import Base
+from hashdb.scoring.ranking import figures
+from hashdb.scoring.truth import LabelSets, Queries
 
 _ROUND_CUTOFFS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
-_SLICE_ROWS = 1 << 16
-_SLICE_BYTES = 1 << 20
+_MASK_BYTES = 1 << 26
 _CORRELATION_BITS = 1 << 24
 
 
@@ -52,40 +52,36 @@ def default_k(labels: Labels, population: int | None = None) -> int:
 
 
 def evaluate(
-    base: Iterable[tuple[np.ndarray, Labels]],
+    base: Base,
+    rows_with: Callable[[Any], np.ndarray],
     query_codes: np.ndarray,
     query_labels: Labels,
     k: int,
-    *,
-    stored: bool = False,
-    threads: int | None = None,
+    threads: int,
 ) -> Evaluation:
-    """Rank the base, given in chunks, for each query. A row is relevant if it shares a label.
+    """Rank the base for each query. A row is relevant if it shares a label with the query.
 
-    Queries without a label are left out, and one whose label no row has scores 0. `stored` says
-    that every query is a row of the base, which it then skips. k stops at the number of rows.
+    `rows_with(label)` is a bitmap like `base.live`. Queries without a label are left out, and one
+    whose label no row has scores 0. k stops at the number of rows.
     """
-    k = whole_number("k", k, 1)
+    k = min(whole_number("k", k, 1), int(np.bitwise_count(base.live).sum()))
     labelled = np.flatnonzero(query_labels.counts)
     if not len(labelled):
         raise ValueError("no query has a label; pass queries with their labels")
-    sets = LabelSets.of(query_labels.take(labelled))
-    histograms = Histograms(query_codes[labelled], int(stored), threads or core_count())
-    step = min(_SLICE_ROWS, _SLICE_BYTES // query_codes.shape[1])
-    n_rows = n_labels = 0
-    for codes, labels in base:
-        for start in range(0, len(codes), step):
-            rows = np.arange(start, min(start + step, len(codes)))
-            histograms.add(codes[start : start + step], sets.kinds, sets.masks(labels.take(rows)))
-        n_rows += len(codes)
-        n_labels += len(labels.indices)
-    if not n_labels:
-        raise ValueError("no stored row has a label; add rows with labels=, or update them")
-    if n_rows <= stored:
-        raise ValueError("a single stored row has no other to find; add rows, or pass queries")
-    k = min(k, n_rows - stored)
-    precision, recall, mean_average = histograms.figures(k)
-    return Evaluation(precision, recall, mean_average, k, len(labelled))
+    sets, codes = LabelSets.of(query_labels.take(labelled)), query_codes[labelled]
+    step = max(_MASK_BYTES // base.live.nbytes, 1)
+    rows_with = lru_cache(step)(rows_with)
+    results = np.empty((3, len(codes)))
+    for start in range(0, len(sets), step):
+        masks = np.zeros((min(step, len(sets) - start), len(base.live)), np.uint64)
+        for kind, mask in enumerate(masks, start):
+            for label in sets.labels(kind):
+                mask |= rows_with(label)
+        asked = (start <= sets.kinds) & (sets.kinds < start + step)
+        queries = Queries(codes[asked], sets.kinds[asked] - start, masks, own=0)
+        results[:, asked] = figures(base, queries, k, threads)
+    precision, recall, mean_average = results.mean(axis=1).tolist()
+    return Evaluation(precision, recall, mean_average, k, len(codes))
 
 
 def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:

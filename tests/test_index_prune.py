@@ -253,8 +253,7 @@ def test_an_empty_index_has_nothing_to_score_with(empty):
 
 @pytest.mark.parametrize("k", [1, 37, 10_000])
 @pytest.mark.parametrize("names", [np.arange(6) * 7 - 9, np.array([*"abcdeé"])])
-def test_evaluate_sees_the_live_rows_and_their_newest_labels(empty, monkeypatch, names, k):
-    monkeypatch.setattr(assessment, "_CHUNK_ROWS", 128)
+def test_evaluate_sees_the_live_rows_and_their_newest_labels(empty, names, k):
     empty.add(codes=pack(ROWS), labels=names[ROW_Y])
     empty.delete(np.arange(0, 600, 3))
     live, y = np.flatnonzero(np.arange(600) % 3), ROW_Y.copy()
@@ -316,3 +315,21 @@ def test_k_fits_the_classes_so_that_perfect_codes_score_1(empty, class_size, k):
 def test_evaluate_names_what_is_wrong(index, arguments, message):
     with pytest.raises(ValueError, match=message):
         index.evaluate(**{"codes": pack(ASKED)} | arguments)
+
+
+def test_evaluate_needs_a_live_row_with_a_label(empty):
+    empty.add(codes=pack(ROWS[:3]), labels=[1, None, None])
+    empty.delete([0])
+    with pytest.raises(ValueError, match="no labelled rows"):
+        empty.evaluate(codes=pack(ASKED), labels=ASKED_Y)
+
+
+@pytest.mark.parametrize("n_bits", [3, 21, 42, 85])
+def test_evaluate_across_blocks_at_lengths_that_fill_a_score(tmp_path, n_bits):
+    bits, y = labelled_bits(20_000, n_bits, 4)
+    bits[0], bits[1], live = 0, 1, np.arange(20_000) % 7 != 3
+    with HashIndex.create(tmp_path / "index", n_bits=n_bits) as index:
+        index.add(codes=pack(bits), labels=y)
+        index.delete(np.flatnonzero(~live))
+        result = index.evaluate(codes=pack(bits[:6]), labels=y[:6], k=300)
+    check_evaluation(result, distances(bits[:6], bits[live]), y[:6, None] == y[live], 300)

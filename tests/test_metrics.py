@@ -6,8 +6,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hashdb.metrics import code_health, default_k, evaluate
-from tests.scoring.reference import distances, hits, labelled_bits, labels_of, pack, without_self
+from hashdb import metrics
+from hashdb.metrics import code_health, default_k
+from hashdb.scoring.histograms import Base
+from tests.scoring.reference import distances, hits, labelled_bits, labels_of, pack
+
+
+def evaluate(bits, marks, query_bits, query_labels, k, threads=2):
+    """`marks[row, label]` says which labels each row has."""
+    padded = np.pad(marks, [(0, -len(marks) % 64), (0, 0)])
+
+    def rows_with(label):
+        return np.packbits(padded[:, label], bitorder="little").view(np.uint64)
+
+    asked = pack(query_bits), labels_of(query_labels)
+    return metrics.evaluate(Base.of(pack(bits)), rows_with, *asked, k, threads)
+
+
+def one_hot(y):
+    return y[:, None] == np.arange(10)
 
 
 def average_precision(ranked):
@@ -24,7 +41,7 @@ def test_figures_are_the_mean_over_every_order_of_the_ties(n_rows, n_bits, k, se
     rankings = np.array([np.concatenate(parts) for parts in product(*ties)])
     found = rankings[:, :k].sum(axis=1).mean()
 
-    result = evaluate([(pack(bits[1:]), labels_of(y[1:]))], pack(bits[:1]), labels_of(y[:1]), k)
+    result = evaluate(bits[1:], one_hot(y[1:]), bits[:1], y[:1], k)
     assert result.k == min(k, n_rows)
     assert result.precision == pytest.approx(found / result.k)
     assert result.recall == pytest.approx(found / max(relevant.sum(), 1))
@@ -34,51 +51,40 @@ def test_figures_are_the_mean_over_every_order_of_the_ties(n_rows, n_bits, k, se
 def test_average_precision_of_a_long_ranking():
     y = np.repeat(np.arange(40) % 3, 200)
     bits = np.repeat(np.tri(40, 40, -1, dtype=np.uint8), 200, axis=0)
-    result = evaluate([(pack(bits), labels_of(y))], pack(bits[:1]), labels_of([1]), 10)
+    result = evaluate(bits, one_hot(y), bits[:1], [1], 10)
     assert result.map == pytest.approx(average_precision(y == 1), abs=1e-12)
 
 
-@pytest.mark.parametrize("n_bits", [1, 13, 64, 65, 130, 4096])
-@pytest.mark.parametrize("stored", [False, True])
-def test_chunks_with_their_own_classes_and_missing_labels(n_bits, stored):
-    bits, y = labelled_bits(301, n_bits, 7)
-    names = [None if row >= 290 else f"class {label}" for row, label in enumerate(y)]
-    edges = [(0, 2), (2, 2), (2, 290), (290, 301)]
-    base = ((pack(bits[start:stop]), labels_of(names[start:stop])) for start, stop in edges)
-    others = without_self if stored else np.asarray
-    relevant = others((y[:70, None] == y) & (np.arange(301) < 290))
-    found = hits(others(distances(bits[:70], bits)), relevant, 20)
-
-    result = evaluate(base, pack(bits[:70]), labels_of(names[:70]), 20, stored=stored, threads=3)
-    assert result.precision == pytest.approx(found.mean() / 20)
-    assert result.recall == pytest.approx((found / relevant.sum(axis=1)).mean())
+@pytest.mark.parametrize("n_bits", [1, 13, 21, 42, 64, 65, 130, 4096])
+def test_every_length_with_the_nearest_and_farthest_codes(n_bits):
+    bits, y = labelled_bits(601, n_bits, 7)
+    bits[0], bits[1] = 0, 1
+    distance, relevant = distances(bits[:20], bits), y[:20, None] == y
+    for k in 1, 20, 600:
+        found = hits(distance, relevant, k)
+        result = evaluate(bits, one_hot(y), bits[:20], y[:20], k)
+        assert result.precision == pytest.approx(found.mean() / k)
+        assert result.recall == pytest.approx((found / relevant.sum(axis=1)).mean())
 
 
-def test_several_labels_and_a_chunk_longer_than_a_slice():
+def test_same_figures_on_any_threads_and_with_room_for_one_mask(monkeypatch):
+    bits, y = labelled_bits(300, 30, 7)
+    arguments = bits, one_hot(y), bits[:150], y[:150], 20
+    expected = evaluate(*arguments, threads=1)
+    assert evaluate(*arguments, threads=5) == expected
+    monkeypatch.setattr(metrics, "_MASK_BYTES", 1)
+    assert evaluate(*arguments) == expected
+
+
+def test_several_labels_and_many_blocks():
     bits, _ = labelled_bits(70_001, 9, 4)
     marks = np.random.default_rng(1).random((len(bits), 6)) < 0.2
     asked = np.flatnonzero(marks[:20].any(axis=1))
     found = hits(distances(bits[asked], bits), marks[asked] @ marks.T, 500)
 
-    result = evaluate([(pack(bits), labels_of(marks))], pack(bits[:20]), labels_of(marks[:20]), 500)
+    result = evaluate(bits, marks, bits[:20], marks[:20], 500)
     assert result.n_queries == len(asked) < 20
     assert result.precision == pytest.approx(found.mean() / 500)
-
-
-@pytest.mark.parametrize(
-    ("stored", "asked", "k", "message"),
-    [
-        ([1, 2], [None], 1, "no query has a label"),
-        ([None, None], [1], 1, "no stored row has a label"),
-        ([], [1], 1, "no stored row has a label"),
-        ([1, 2], ["1"], 1, "labels are text, like '1', but the stored ones are int"),
-        ([1, 2], [1], 0, "k must be at least 1"),
-    ],
-)
-def test_refusals(stored, asked, k, message):
-    base = [(np.zeros((len(stored), 1), np.uint8), labels_of(stored))]
-    with pytest.raises(ValueError, match=message):
-        evaluate(base, np.zeros((1, 1), np.uint8), labels_of(asked), k)
 
 
 @pytest.mark.parametrize(

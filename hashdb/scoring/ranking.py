@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hashdb.codes import as_words, select_bits, unpack
-from hashdb.intrinsics import lowest_bit
 from hashdb.jit import helper, kernel
+from hashdb.planes import parts
 from hashdb.scoring.distances import (
     fill_distances,
     find_cutoff,
@@ -14,45 +14,28 @@ from hashdb.scoring.distances import (
     share_of_ties,
     word_columns,
 )
+from hashdb.scoring.histograms import Base, histograms
 from hashdb.scoring.truth import Queries
 from hashdb.threads import map_threads
 
+_BATCH = 64
 _TILE_ROWS = 2048
-_LANES = 4
 _EXACT_HARMONICS = np.concatenate([[0], np.cumsum(1 / np.arange(1, 1024))])
 
 
-class Histograms:
-    """For each query and distance, how many rows lie there and how many of those are relevant."""
+def figures(base: Base, queries: Queries, k: int, threads: int) -> np.ndarray:
+    """Each query's precision and recall at k and its average precision, as three rows."""
+    size = min(_BATCH, parts(len(queries), threads))
 
-    def __init__(self, query_codes: np.ndarray, own: int, threads: int) -> None:
-        self._words = as_words(query_codes)
-        self._threads = threads
-        self._batches = query_batches(len(query_codes))
-        self.rows = np.zeros((len(query_codes), 8 * query_codes.shape[1] + 1), np.int64)
-        self.rows[:, 0] = -own
-        self.hits = self.rows.copy()
+    def measure(start: int) -> np.ndarray:
+        rows, hits = histograms(base, queries, slice(start, start + size))
+        return _figures(rows, hits, k)
 
-    def add(self, codes: np.ndarray, kinds: np.ndarray, masks: np.ndarray) -> None:
-        """Count more rows, with their relevance laid out as in `Queries`."""
-        columns = word_columns(codes)
-
-        def count(batch: slice) -> None:
-            words, rows, hits = self._words[batch], self.rows[batch], self.hits[batch]
-            _count_distances(columns, words, kinds[batch], masks, rows, hits)
-
-        map_threads(count, self._batches, self._threads)
-
-    def figures(self, k: int) -> list[float]:
-        """Mean precision and recall at k, and mean average precision over the whole ranking."""
-        parts = [_figures(self.rows[batch], self.hits[batch], k) for batch in self._batches]
-        return np.concatenate(parts, axis=1).mean(axis=1).tolist()
+    return np.hstack(map_threads(measure, range(0, len(queries), size), threads))
 
 
 def precision(codes: np.ndarray, queries: Queries, k: int, threads: int) -> float:
-    histograms = Histograms(queries.codes, queries.own, threads)
-    histograms.add(codes, queries.kinds, queries.masks)
-    return histograms.figures(k)[0]
+    return float(figures(Base.of(codes), queries, k, threads)[0].mean())
 
 
 def precision_curve(
@@ -78,7 +61,7 @@ def _bits_at(codes: np.ndarray, bits: Sequence[int]) -> np.ndarray:
 
 
 def _figures(rows: np.ndarray, hits: np.ndarray, k: int) -> np.ndarray:
-    """Each query's precision, recall and average precision, as three rows.
+    """`figures` from the histograms.
 
     A place j in a tie of n rows with h hits holds a hit with chance h / n, and then each of the
     j - 1 places before it does with chance (h - 1) / (n - 1). That sums to harmonic numbers.
@@ -101,39 +84,6 @@ def _harmonic(n: np.ndarray) -> np.ndarray:
     series = np.log(large) + np.euler_gamma + 1 / (2 * large) - 1 / (12 * large**2)
     series += 1 / (120 * large**4)
     return np.where(n < size, _EXACT_HARMONICS[np.minimum(n, size - 1)], series)
-
-
-@kernel
-def _count_distances(
-    columns: np.ndarray,
-    queries: np.ndarray,
-    kinds: np.ndarray,
-    masks: np.ndarray,
-    rows: np.ndarray,
-    hits: np.ndarray,
-) -> None:
-    """Add to each query's histograms.
-
-    Neighbouring rows count in separate lanes, so an increment never waits for the one before.
-    """
-    n_rows = columns.shape[1]
-    distances = np.empty(n_rows, np.uint16)
-    for query in range(len(queries)):
-        fill_distances(columns, queries[query], distances)
-        lanes = np.zeros((_LANES, rows.shape[1]), np.int64)
-        for start in range(n_rows // _LANES):
-            for lane in range(_LANES):
-                lanes[lane, distances[start * _LANES + lane]] += 1
-        for row in range(n_rows - n_rows % _LANES, n_rows):
-            lanes[0, distances[row]] += 1
-        for lane in range(_LANES):
-            for distance in range(rows.shape[1]):
-                rows[query, distance] += lanes[lane, distance]
-        for position in range(masks.shape[1]):
-            word = np.int64(masks[kinds[query], position])
-            while word:
-                hits[query, distances[64 * position + lowest_bit(word)]] += 1
-                word &= word - 1
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Queries, and which rows are right answers to each."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,12 @@ class LabelSets:
         members = np.concatenate(list(numbers))
         return cls(labels.kind, labels.classes[used], np.array(kinds), starts, members)
 
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def labels(self, kind: int) -> list[Any]:
+        return self.classes[self.members[self.starts[kind] : self.starts[kind + 1]]].tolist()
+
     def masks(self, labels: Labels) -> np.ndarray:
         """For each set, the rows of `labels` that share a label with it, as in `Queries`."""
         words = -(-len(labels) // 64)
@@ -74,13 +81,18 @@ class LabelSets:
 
     def _positions(self, labels: Labels) -> np.ndarray:
         """Where each of the rows' classes is among the queries' classes, or -1."""
-        if labels.kind != self.kind:
-            raise ValueError(
-                f"the queries' labels are {self.kind}, like {brief(self.classes[0])}, but the "
-                f"stored ones are {labels.kind}, like {brief(labels.classes[0])}; use the same kind"
-            )
+        require_kind(self, labels.kind)
         positions = np.searchsorted(self.classes, labels.classes).clip(max=len(self.classes) - 1)
         return np.where(self.classes[positions] == labels.classes, positions, -1)
+
+
+def require_kind(asked: Labels | LabelSets, stored: str | None) -> None:
+    """Labels of different kinds never match, which would pass for a precision of 0."""
+    if asked.kind not in (None, stored):
+        raise ValueError(
+            f"the queries' labels are {asked.kind}, like {brief(asked.classes[0])}, but the "
+            f"stored ones are {stored}; use the same kind"
+        )
 
 
 def by_labels(labels: Labels, query_codes: np.ndarray, query_labels: Labels, own: int) -> Queries:

@@ -6,7 +6,7 @@ from tools.experiments.panels import Panel
 from tools.experiments.tasks import MOST_BITS, Setup, Task, by_class, by_nearness
 
 LOCALITY_BITS = 64
-SUBSET_SIZES = (30, 100, 300, 1000, 3000, 10_000)
+SUBSET_SIZES = (30, 100, 300, 1000, 5000)
 
 
 def locality(setup: Setup) -> list[Panel]:

@@ -10,7 +10,9 @@ from hashdb.learn.ensemble import Procedure
 from hashdb.learn.supervision import parse_supervision
 from hashdb.prune import sample_size, select_bits_greedily
 from tools.experiments import baselines
-from tools.experiments.tasks import MOST_BITS, SUBSET_ROWS, Codes, Task
+from tools.experiments.tasks import MOST_BITS, Codes, Task
+
+BASELINE_ROWS = 5000
 
 
 @cache
@@ -50,7 +52,7 @@ def _pruned(task: Task, n_bits: int) -> Codes:
 
 
 def _baseline(task: Task, train, n_bits: int) -> Codes:
-    return task.encode(train(task.X[: task.setup.rows(SUBSET_ROWS)], n_bits))
+    return task.encode(train(task.X[: task.setup.rows(BASELINE_ROWS)], n_bits))
 
 
 def _bre(task: Task, n_bits: int) -> Codes:

@@ -44,6 +44,7 @@ def save(panels: Sequence[Panel], path: Path) -> None:
     for panel in panels:
         series = {name: np.round(values, 5).tolist() for name, values in panel.series.items()}
         lines.append(json.dumps(asdict(panel) | {"series": series}))
+    path.parent.mkdir(exist_ok=True)
     path.write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 from hashdb.labels import parse_labels
-from hashdb.metrics import evaluate
+from hashdb.scoring.ranking import precision
+from hashdb.scoring.truth import by_labels
+from hashdb.threads import core_count
 from tools.experiments.methods import greedy_bits, pool, precisions
 from tools.experiments.panels import Panel
 from tools.experiments.tasks import MOST_BITS, N_QUERIES, Setup, Task, by_class, deformed
@@ -48,6 +50,6 @@ def _against_bits(task: Task) -> Panel:
 def _on_selectors(task: Task, n_queries: int, n_bits: int) -> float:
     """The papers' way of scoring."""
     codes = pool(task).select(greedy_bits(task, task.setup.bits(MOST_BITS), n_queries)[:n_bits])
-    base = [(codes.base, parse_labels(task.y, len(task.y)))]
-    labels = parse_labels(task.selector_y[:n_queries], n_queries)
-    return evaluate(base, codes.selectors[:n_queries], labels, task.k).precision
+    labels = parse_labels(task.y, len(task.y)), parse_labels(task.selector_y[:n_queries], n_queries)
+    asked = by_labels(labels[0], codes.selectors[:n_queries], labels[1], own=0)
+    return precision(codes.base, asked, task.k, core_count())

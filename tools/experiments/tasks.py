@@ -18,7 +18,7 @@ from tools.datasets import Dataset, deformed_fashion, fashion_mnist
 FEATURES = 64
 MOST_BITS = 200
 N_QUERIES = 2000
-SUBSET_ROWS = 5000
+SUBSET_ROWS = 2000
 
 Encode = Callable[[np.ndarray], np.ndarray]
 
@@ -126,7 +126,7 @@ def by_nearness(setup: Setup) -> Task:
     masks = np.packbits(relevant, axis=1, bitorder="little").view("<u8")
     truth = replace(task.truth, kinds=np.arange(len(masks)), masks=masks)
     name = f"{setup.name}, nearest 1%"
-    return replace(task, name=name, y=None, truth=truth, k=k, subset_size=setup.rows(2000))
+    return replace(task, name=name, y=None, truth=truth, k=k)
 
 
 def _class_task(
