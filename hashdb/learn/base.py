@@ -14,10 +14,17 @@ from hashdb.codes import MAX_BITS, code_bytes
 from hashdb.encoder import Encoder
 from hashdb.features import FeatureMap, Layer
 from hashdb.learn.blas import one_blas_thread
-from hashdb.learn.supervision import Neighbours, SharedLabels, Supervision, parse_supervision
+from hashdb.learn.supervision import (
+    Neighbours,
+    SharedLabels,
+    Supervision,
+    class_names,
+    parse_supervision,
+)
 from hashdb.learn.training import Training
 from hashdb.vectors import Vectors, parse_vectors
 
+MAX_FEATURES = 1 << 17
 _CHECKED_VALUES = 1 << 28  # in larger data, only the rows that train the model are checked
 _UNSAVED_SETTINGS = ("n_jobs", "progress", "warm_start")
 
@@ -51,7 +58,7 @@ class HashModel(TransformerMixin, BaseEstimator):
         return parse_supervision(n_rows, y if self.pool else None, similar, dissimilar)
 
     def fit(self, X: Any, y: Any = None, *, similar: Any = None, dissimilar: Any = None) -> Self:
-        """Train on vectors `X`, with labels `y`, with (m, 2) arrays of row numbers, or with neither.
+        """Train on vectors `X`, with labels `y`, (m, 2) arrays of row numbers, or neither.
 
         `X` may be a memory map larger than RAM. A fit that fails leaves the model as it was.
         """
@@ -126,9 +133,7 @@ class HashModel(TransformerMixin, BaseEstimator):
     def _describe(self, features: FeatureMap, output: Layer, training: Training) -> Encoder:
         supervision = training.supervision
         supervised = self._uses_supervision and not isinstance(supervision, Neighbours)
-        classes = []
-        if supervised and isinstance(supervision, SharedLabels):
-            classes = supervision.labels.classes[supervision.class_sizes() > 0].tolist()
+        classes = class_names(supervision) if supervised else []
         settings = {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in self.get_params().items()
@@ -180,6 +185,11 @@ def _training_vectors(X: Any, old: Encoder | None) -> Vectors:
     vectors = _table(X)
     if len(vectors) < 2:
         raise ValueError(f"fitting needs at least 2 rows, got n_samples={len(vectors)}")
+    if vectors.n_features > MAX_FEATURES:
+        raise ValueError(
+            f"fitting takes at most {MAX_FEATURES:,} features, got {vectors.n_features:,}; reduce "
+            "them first, for example with scikit-learn's TruncatedSVD"
+        )
     parse_vectors(vectors, old.n_features if old else None)
     if len(vectors) * vectors.n_features <= _CHECKED_VALUES:
         for _ in vectors.chunks():  # reading refuses NaN

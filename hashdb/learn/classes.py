@@ -12,7 +12,8 @@ from hashdb.learn.supervision import SharedLabels, squared_distances
 from hashdb.learn.training import Training
 
 _TRAINING_ROWS = 100_000
-_NETWORK_CLASSES = 512  # above this, a network is slow to train and a class has few rows
+_NETWORK_CLASSES = 512  # above this, a network is slow to train
+_NETWORK_CLASS_ROWS = 20  # with fewer rows in the mean class, a network learns them by heart
 _MAX_CLASSES = 8192
 _AXIS_RANGE = (128, 512)
 _CLASS_AXES = 32
@@ -20,21 +21,20 @@ _PROBE_ROWS = 2000
 _RESCALING_GAIN = 0.03
 
 
-def class_features(training: Training, labels: SharedLabels, n_bits: int) -> FeatureMap | None:
-    """Fit the map, or return None if there are many classes and none has two rows."""
+def class_features(training: Training, labels: SharedLabels, n_bits: int) -> FeatureMap:
+    """Fit the map. Some class must have two rows."""
     sizes = labels.class_sizes()
-    many = np.count_nonzero(sizes) > _NETWORK_CLASSES
-    if many and sizes.max() == 1:
-        return None
+    n_classes = np.count_nonzero(sizes)
+    use_network = n_classes <= min(_NETWORK_CLASSES, sizes.sum() // _NETWORK_CLASS_ROWS)
     rows, indicator = _balanced_sample(labels, _TRAINING_ROWS, _MAX_CLASSES, training.rng)
     mean = training.linear_features().mean
     scales = _column_scales(training, labels, mean)
     sample = (training.sample - mean) * scales
     axes = principal_axes(sample, int(np.clip(n_bits // 2, *_AXIS_RANGE)), training.rng)
-    if axes.shape[1] < len(mean) and not many:
+    if axes.shape[1] < len(mean) and use_network:
         centres = np.zeros((indicator.shape[1], len(mean)), np.float32)
         for piece in training.pieces(rows):
-            centres += indicator[piece].T @ ((training.vectors.take(rows[piece]) - mean) * scales)
+            centres += indicator[piece].T @ ((training.peek(rows[piece]) - mean) * scales)
         axes = _add_class_axes(axes, centres / indicator.sum(axis=0)[:, None], training.rng)
     axes = axes / np.sqrt(deviations(sample @ axes))  # halfway to white
     axes *= np.sqrt(axes.shape[1]) / spread(sample @ axes.astype(np.float32))
@@ -42,7 +42,8 @@ def class_features(training: Training, labels: SharedLabels, n_bits: int) -> Fea
     projected = np.vstack(
         [projection(training.take(rows[piece]) - mean) for piece in training.pieces(rows)]
     )
-    if many:
+    if not use_network:
+        training.report("training", 1, 1)
         return _nearest_centre(mean, projection, projected, indicator)
     report = partial(training.report, "training")
     return FeatureMap(
@@ -81,7 +82,7 @@ def _column_scales(training: Training, labels: SharedLabels, mean: np.ndarray) -
     standard = np.where(np.ptp(centred, axis=0) > 0, 1 / deviations(centred), 0).astype(np.float32)
     size = training.rows_in_memory(_PROBE_ROWS)
     rows, indicator = _balanced_sample(labels, size, size // 4, training.rng)
-    probes = training.vectors.take(rows) - mean
+    probes = training.peek(rows) - mean
     queries = training.rng.permutation(len(rows))[: size // 2]
     similar = (indicator[queries] @ indicator.T).toarray() > 0
 

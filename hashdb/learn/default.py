@@ -19,7 +19,7 @@ from hashdb.learn.geometry import (
     rotate_to_corners,
 )
 from hashdb.learn.supervision import Pairs, SharedLabels
-from hashdb.learn.training import Training
+from hashdb.learn.training import Training, require_same_kind
 
 _LABEL_BIT_WEIGHT = 0.35  # a label bit's hyperplane against its classes, by their deviations
 _CENTRING = 0.7  # the share of a row's class centre that neighbourhood bits subtract
@@ -35,16 +35,12 @@ def learn_default(
     training: Training, n_bits: int, label_share: float | None
 ) -> tuple[FeatureMap, Layer]:
     features, supervision = training.features, training.supervision
-    if features is None and isinstance(supervision, SharedLabels) and label_share != 0:
-        features = class_features(training, supervision, n_bits)
+    labels = supervision if isinstance(supervision, SharedLabels) and label_share != 0 else None
+    if labels is not None and labels.class_sizes().max() > 1:
+        features = features or class_features(training, labels, n_bits)
+        require_same_kind(bool(features.units))
     features = features or training.linear_features()
-    if features.gamma or (
-        not features.units and isinstance(supervision, SharedLabels) and training.n_old_bits
-    ):
-        raise ValueError(
-            "warm_start cannot add default label bits to a model that was fitted another way; "
-            "fit it the same way again, or set warm_start=False"
-        )
+    require_same_kind(not features.gamma)
     projected = features.project(training.sample)
     if features.units:
         return features, _class_bits(features, projected, n_bits, label_share, training.rng)

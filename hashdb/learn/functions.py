@@ -9,7 +9,7 @@ from sklearn.svm import LinearSVC
 
 from hashdb.features import FeatureMap, Layer
 from hashdb.learn.geometry import principal_axes, spread
-from hashdb.learn.training import Training
+from hashdb.learn.training import Training, require_same_kind
 
 _KERNEL_AXES = 128
 
@@ -43,8 +43,11 @@ HASH_FUNCTIONS = {
 
 def shared_features(training: Training, n_anchors: int) -> FeatureMap:
     """Gaussian bumps around random rows, beside the principal components; linear if no anchors."""
+    if old := training.features:
+        require_same_kind(old.gamma > 0 if n_anchors else not old.units)
+        return old
     linear = training.linear_features()
-    if n_anchors == 0 or training.features:
+    if n_anchors == 0:
         return linear
     centred = linear.project(training.sample)
     axes = principal_axes(centred, _KERNEL_AXES, training.rng)

@@ -7,7 +7,7 @@ from hashdb.arguments import Progress, brief, whole_number
 from hashdb.features import FeatureMap, Layer
 from hashdb.learn.base import HashModel, check_choice
 from hashdb.learn.default import learn_default
-from hashdb.learn.supervision import Supervision, parse_supervision
+from hashdb.learn.supervision import Supervision, class_names, parse_supervision
 from hashdb.learn.training import Training
 
 _PROCEDURE_OPTIONS = (
@@ -137,6 +137,13 @@ class ILH(SupervisedModel):
                 )
         if named:
             return self._run_procedure(training, n_bits)
+        if training.features and training.features.units:  # the fitted classifier stays
+            known = set(self.encoder_.classes)
+            if new := [label for label in class_names(training.supervision) if label not in known]:
+                raise ValueError(
+                    f"warm_start keeps the fitted classes, and {brief(new[0])} is not one of them; "
+                    "set warm_start=False to learn it"
+                )
         return learn_default(training, n_bits, self.label_share)
 
 

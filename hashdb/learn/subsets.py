@@ -59,7 +59,7 @@ def _local(
     scale = spread(training.sample - mean)
 
     def read(rows: np.ndarray) -> np.ndarray:
-        return (training.vectors.take(rows) - mean) / scale
+        return (training.peek(rows) - mean) / scale
 
     n_candidates = min(len(usable), training.rows_in_memory(_SEED_CANDIDATES))
     seeds = rng.choice(usable, n_candidates, replace=False)

@@ -119,6 +119,13 @@ def parse_supervision(
     return Neighbours(n_rows, n_neighbors)
 
 
+def class_names(supervision: Supervision) -> list[int | str]:
+    """The labels that some row has."""
+    if not isinstance(supervision, SharedLabels):
+        return []
+    return supervision.labels.classes[supervision.class_sizes() > 0].tolist()
+
+
 def squared_distances(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Squared Euclidean distances, queries by rows. Accurate only for centred data."""
     distances = queries @ rows.T

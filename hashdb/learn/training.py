@@ -14,6 +14,9 @@ from hashdb.vectors import Vectors
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_VALUES = 1 << 25
+_PROBE_ROWS = 500
+_MAX_SCALE = 1e32
+_OUTLIER_REACH = 5  # in multiples of how far the values of nine rows in ten stray from the median
 
 
 @dataclass
@@ -32,10 +35,30 @@ class Training:
     fingerprints: list[np.ndarray] = field(default_factory=list)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Read rows to train on."""
+        """Read rows to train on, and record that they did."""
         taken = self.vectors.take(rows)
         self.fingerprints.append(fingerprint(taken))
-        return taken
+        return np.clip(taken, *self._bounds, out=taken)
+
+    def peek(self, rows: np.ndarray) -> np.ndarray:
+        """Read rows that only guide a choice."""
+        return np.clip(self.vectors.take(rows), *self._bounds)
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's limits. Unclipped, a few corrupt values would own all the variance."""
+        probes = self.vectors.take(self.draw(self.rows_in_memory(_PROBE_ROWS))).astype(np.float64)
+        centre = np.median(probes, axis=0)
+        stray = np.quantile(np.abs(probes - centre).max(axis=1), 0.9)
+        if stray and not 1 / _MAX_SCALE < stray < _MAX_SCALE:
+            raise ValueError(
+                f"the vectors vary by about {stray:.0e}, which float32 cannot compute with; "
+                "rescale them towards 1"
+            )
+        reach = _OUTLIER_REACH * stray or np.inf
+        largest = np.finfo(np.float32).max
+        low, high = np.clip([centre - reach, centre + reach], -largest, largest).astype(np.float32)
+        return low, high
 
     def pieces(self, rows: np.ndarray) -> Iterator[slice]:
         """Slices of `rows` that are small enough to read at once."""
@@ -62,3 +85,12 @@ class Training:
     def report(self, stage: str, done: int, total: int) -> None:
         if self.progress is not None:
             self.progress(stage, done, total)
+
+
+def require_same_kind(same: bool) -> None:
+    """New bits read the features of the fitted ones, so these must be the kind that they need."""
+    if not same:
+        raise ValueError(
+            "warm_start cannot add these bits to a model that was fitted another way; "
+            "fit it the same way again, or set warm_start=False"
+        )
