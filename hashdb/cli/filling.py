@@ -1,0 +1,224 @@
+"""The commands that train a model or read rows from files."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+import hashdb
+from hashdb.cli import options
+from hashdb.cli.opening import cluster, opened, require_writable
+from hashdb.cli.output import conclude, counted, progress_bars, size
+from hashdb.cli.training import Training, describe, training_options
+
+
+@click.command()
+@options.index
+@options.files
+@options.model_file
+@training_options
+@options.keep_vectors
+@options.upsert
+@options.reading
+@options.as_json
+def build(
+    path: str,
+    files: tuple[str, ...],
+    model_file: str | None,
+    training: Training,
+    keep_vectors: bool,
+    upsert: bool,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Train a model on some files and make an index of them.
+
+    Each FILE is .npy, .npz, .parquet, .csv, .tsv, .jsonl, .fvecs, .bvecs or .hdf5, perhaps
+    compressed, or - for stdin. Columns with no other role become metadata. If the build fails,
+    nothing is left at INDEX.
+    """
+    from hashdb.ingestion.building import build
+
+    with progress_bars() as progress:
+        report = build(
+            path,
+            files,
+            model=training.model(model_file, progress),
+            n_bits=training.bits,
+            sample=training.sample,
+            keep_vectors=keep_vectors or None,
+            upsert=upsert,
+            progress=progress,
+            **reading,
+        )
+    with opened(path) as index:
+        stats = index.stats()
+    conclude(
+        as_json,
+        {name: stats[name] for name in ("rows", "n_bits", "file_bytes", "model")},
+        f"Built {path}: {counted(stats['rows'], 'row')} of {counted(stats['n_bits'], 'bit')}, "
+        f"{size(stats['file_bytes'])}.",
+        f"Columns: {report.layout}.",
+        f"Model: {describe(stats['model'])}.",
+    )
+
+
+@click.command()
+@click.argument("output", metavar="MODEL")
+@options.files
+@training_options
+@options.overwrite
+@options.scheduler
+@options.reading
+@options.as_json
+def train(
+    output: str,
+    files: tuple[str, ...],
+    training: Training,
+    overwrite: bool,
+    scheduler: str | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Train a model on some files and save it.
+
+    Use it with 'build --model', 'create --model' or 'reencode --model'.
+    """
+    from hashdb.ingestion import train_from_files
+
+    require_writable(output, overwrite)
+    with ExitStack() as stack:
+        if scheduler is not None:
+            client = stack.enter_context(cluster().connect(scheduler))
+            stack.enter_context(cluster().training_on(client))
+        progress = stack.enter_context(progress_bars())
+        model = train_from_files(
+            files,
+            training.model(None, progress),
+            n_bits=training.bits,
+            sample=training.sample,
+            progress=progress,
+            **reading,
+        )
+    model.save(output)
+    facts = {name: getattr(model, name) for name in ("name", "n_bits", "n_features", "supervised")}
+    facts["classes"] = len(model.classes)
+    conclude(as_json, facts, f"Saved {output}: {counted(model.n_bits, 'bit')}, {describe(facts)}.")
+
+
+@click.command()
+@options.index
+@options.model_file
+@click.option("--bits", type=int, metavar="N", help="The length of codes that are made elsewhere.")
+@options.keep_vectors
+@options.scheduler
+@options.as_json
+def create(
+    path: str,
+    model_file: str | None,
+    bits: int | None,
+    keep_vectors: bool,
+    scheduler: str | None,
+    as_json: bool,
+) -> None:
+    """Make an empty index, for 'ingest' to fill."""
+    if model_file is None and bits is None:
+        raise click.UsageError("Pass --model, or --bits for codes that are made elsewhere.")
+    model = None if model_file is None else hashdb.Encoder.load(model_file)
+    if scheduler is None:
+        with hashdb.HashIndex.create(path, model, n_bits=bits, keep_vectors=keep_vectors) as index:
+            bits = index.n_bits
+    elif keep_vectors:
+        raise click.UsageError("An index on a cluster keeps no vectors.")
+    else:
+        with cluster().connect(scheduler) as client:
+            bits = cluster().ShardedIndex.create(client, path, model, n_bits=bits).n_bits
+    conclude(as_json, {"n_bits": bits}, f"Created {path} for codes of {bits} bits.")
+
+
+@click.command()
+@options.index
+@options.files
+@options.upsert
+@options.flag("--again", "Read the files from the start, even if they were ingested before.")
+@options.scheduler
+@options.reading
+@options.as_json
+def ingest(
+    path: str,
+    files: tuple[str, ...],
+    upsert: bool,
+    again: bool,
+    scheduler: str | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Add the rows of some files to an index.
+
+    If it is stopped, or meets a bad row, run it again: it goes on where it was, and adds no row
+    twice. FILE is as for 'build'.
+    """
+    with opened(path, write=True, scheduler=scheduler) as index, progress_bars() as progress:
+        if scheduler is None:
+            report = hashdb.ingest(
+                index, files, upsert=upsert, again=again, progress=progress, **reading
+            )
+        else:
+            report = index.ingest(list(files), upsert=upsert, progress=progress, **reading)
+        rows = len(index)
+    skipped = f"Skipped {counted(report.skipped, 'row')} from an earlier run; --again reads them."
+    conclude(
+        as_json,
+        asdict(report) | {"rows": rows},
+        f"{'Wrote' if upsert else 'Added'} {counted(report.added, 'row')}; {path} has {rows:,}.",
+        skipped if report.skipped else "",
+        f"Columns: {report.layout}." if report.layout and report.added else "",
+    )
+
+
+@click.command()
+@options.index
+@options.optional_files
+@options.model_file
+@training_options
+@options.flag("--row-numbers", "The files have no ids: their rows are ids 0, 1, 2 and so on.")
+@options.reading
+@options.as_json
+def reencode(
+    path: str,
+    files: tuple[str, ...],
+    model_file: str | None,
+    training: Training,
+    row_numbers: bool,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Switch an index to another model, in place.
+
+    The vectors are the kept ones, or those of the files, which must cover every id. Without
+    --model, a new model is trained on them, at today's length unless --bits gives another.
+    """
+    from hashdb.ingestion.reencoding import reencode
+
+    with opened(path, write=True) as index, progress_bars() as progress:
+        before = index.n_bits
+        if model_file is None:
+            training = replace(training, bits=training.bits or before)
+        reencode(
+            index,
+            files,
+            model=training.model(model_file, progress),
+            n_bits=training.bits,
+            sample=training.sample,
+            row_numbers=row_numbers,
+            progress=progress,
+            **reading,
+        )
+        stats = index.stats()
+    conclude(
+        as_json,
+        {"bits_before": before} | {name: stats[name] for name in ("rows", "n_bits", "model")},
+        f"Encoded {counted(stats['rows'], 'row')} again, from {before} bits to {stats['n_bits']}.",
+        f"Model: {describe(stats['model'])}.",
+    )

@@ -1,0 +1,114 @@
+"""The commands that tell what an index holds and how well it searches."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hashdb.cli import options
+from hashdb.cli.opening import opened, require_writable
+from hashdb.cli.output import conclude, print_json, print_table, progress_bars, say, size
+from hashdb.cli.summary import contents, health, parts, warnings
+from hashdb.cli.upkeep import plan_prune
+
+_CURVE_BITS = 128
+
+
+@click.command()
+@options.index
+@options.immutable
+@options.scheduler
+@options.as_json
+def info(path: str, immutable: bool, scheduler: str | None, as_json: bool) -> None:
+    """Show rows, bits, bytes, the model and the codes' health."""
+    with opened(path, immutable=immutable, scheduler=scheduler) as index:
+        stats = index.stats(health=True)
+    if as_json:
+        print_json(stats)
+        return
+    sizes = {name: size(n_bytes) for name, n_bytes in parts(stats).items()}
+    for title, facts in {path: contents(stats), "Bytes": sizes, "Codes": health(stats)}.items():
+        if facts:
+            say(title)
+            print_table(["", ""], ([f"  {name:<16}", value] for name, value in facts.items()))
+    for warning in warnings(stats):
+        say(f"Note: {warning}")
+
+
+@click.command()
+@options.index
+@options.files
+@click.option("-k", type=options.POSITIVE, metavar="N", help="[default: to fit the classes]")
+@options.immutable
+@options.reading
+@options.as_json
+def evaluate(
+    path: str, files: tuple[str, ...], k: int | None, immutable: bool, as_json: bool, **reading: Any
+) -> None:
+    """Measure precision, recall and mAP with labelled queries.
+
+    A hit counts if it shares a label with its query. FILE is as for 'build'.
+    """
+    from hashdb.cli.queries import labelled_queries
+
+    with opened(path, immutable=immutable) as index:
+        vectors, codes, labels = labelled_queries(index, files, reading)
+        if labels is None:
+            raise ValueError(
+                "the queries have no labels; name them with --label-column or --labels-file"
+            )
+        with progress_bars() as progress:
+            if progress:
+                progress("evaluating", 0, 1)
+            result = index.evaluate(vectors, labels, k, codes=codes)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        figures = [f"{value:.3f}" for value in (result.precision, result.recall, result.map)]
+        headings = ["queries", "k", "precision", "recall", "mAP"]
+        print_table(headings, [[result.n_queries, result.k, *figures]])
+
+
+@click.command()
+@options.index
+@click.argument("page", required=False)
+@click.option(
+    "--queries",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    help="Measure precision with these queries, not with stored rows.",
+)
+@click.option("-k", type=options.POSITIVE, metavar="N", help="Precision at this many hits.")
+@options.overwrite
+@options.immutable
+@options.reading
+@options.as_json
+def report(
+    path: str,
+    page: str | None,
+    files: tuple[str, ...],
+    k: int | None,
+    overwrite: bool,
+    immutable: bool,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Plot the codes' health and precision on one HTML page.
+
+    PAGE is the index's name with .html unless given. It loads nothing from anywhere.
+    """
+    from hashdb.cli.page import render
+
+    with opened(path, immutable=immutable) as index:
+        page = page or f"{index.path.stem}.html"
+        require_writable(page, overwrite)
+        stats, curve = index.stats(health=True), None
+        if stats["rows"] > 2:
+            shorter = min(8 * (stats["code_bytes"] - 1), _CURVE_BITS)
+            goal = {"n_bits": shorter} if shorter else {"keep": 1}
+            curve = plan_prune(index, files, reading, k=k, **goal)
+        html = render(index, stats, curve)
+    Path(page).write_text(html, "utf-8", "backslashreplace")
+    conclude(as_json, {"page": page}, f"Wrote {page}.")

@@ -1,0 +1,40 @@
+"""Open the index that a command names, on this machine or on a cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hashdb
+
+
+@contextmanager
+def opened(
+    path: str, *, write: bool = False, immutable: bool = False, scheduler: str | None = None
+) -> Iterator[Any]:
+    """A HashIndex, or with a scheduler's address a ShardedIndex."""
+    if scheduler is None:
+        with hashdb.HashIndex.open(path, readonly=not write, immutable=immutable) as index:
+            yield index
+    else:
+        with cluster().connect(scheduler) as client:
+            yield cluster().ShardedIndex.open(client, path)
+
+
+def cluster() -> Any:
+    """The module `hashdb.cluster`, which imports Dask."""
+    from importlib import import_module
+
+    try:
+        return import_module("hashdb.cluster")
+    except ModuleNotFoundError as error:
+        raise ImportError(f"--scheduler needs {error.name}; install 'hashdb[cluster]'") from None
+
+
+def require_writable(name: str, overwrite: bool) -> None:
+    """Refuse an output file before the work, not after it."""
+    path = Path(name)
+    if path.exists() and not (overwrite and path.is_file()):
+        raise FileExistsError(f"{name} already exists; choose another name, or overwrite it")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{path.parent}: no such folder")

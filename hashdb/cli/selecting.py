@@ -1,0 +1,70 @@
+"""Ids and filters as they are typed on a command line, in the kinds that the index stores."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+_OPERATORS = {
+    "!=": "$ne",
+    "<=": "$lte",
+    ">=": "$gte",
+    "==": "$eq",
+    "=": "$eq",
+    "<": "$lt",
+    ">": "$gt",
+}
+_CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
+
+
+def parse_ids(texts: Sequence[str], file: str | None, kind: str | None) -> list[Any]:
+    texts = list(texts)
+    if file is not None:
+        content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        texts += filter(None, re.split(r"\r\n?|\n", content.decode("utf-8-sig")))
+    if kind == "text":
+        return texts
+    try:
+        return list(map(int, texts))
+    except ValueError as error:
+        raise ValueError(
+            f"this index has integer ids, got {str(error).split(': ', 1)[1]}"
+        ) from None
+
+
+def parse_where(conditions: Sequence[str], stats: Mapping[str, Any]) -> Any:
+    """One filter that requires every condition, or None if there are none."""
+    kinds = {**stats["columns"], "label": stats["label_kind"]}
+    filters = [_condition(text, kinds) for text in conditions]
+    return {"$and": filters} if len(filters) > 1 else next(iter(filters), None)
+
+
+def _condition(text: str, kinds: Mapping[str, str | None]) -> Any:
+    if text.lstrip().startswith("{"):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise click.UsageError(f"--where {text} is not valid JSON ({error}).") from None
+    found = _CONDITION.fullmatch(text)
+    if found is None:
+        raise click.UsageError(f"--where takes NAME=VALUE, NAME<VALUE or JSON, got {text!r}.")
+    name, sign, value = found.groups()
+    return {name: {_OPERATORS[sign]: _operand(value, kinds.get(name))}}
+
+
+def _operand(text: str, kind: str | None) -> Any:
+    """What fits no column's kind stays text, and the index then names the mismatch."""
+    if kind == "text":
+        return text
+    if kind == "bool":
+        return {"true": True, "false": False}.get(text.lower(), text)
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text

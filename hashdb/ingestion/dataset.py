@@ -1,0 +1,149 @@
+"""Several input files as one sequence of rows, with one kind for each column."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hashdb.arguments import Progress
+from hashdb.ingestion.batch import Batch, Kinds
+from hashdb.ingestion.files import input_file
+from hashdb.ingestion.options import Files, ReadOptions, as_list
+from hashdb.ingestion.source import Source
+from hashdb.ingestion.table import InputError
+
+_RARE_CLASS_ROWS = 20
+
+
+class Sample(NamedTuple):
+    """Where the files have no ids, `ids` are the rows' positions."""
+
+    vectors: np.ndarray
+    labels: list[Any] | None
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The files that have rows. They agree on their widths and on whether rows have ids."""
+
+    sources: list[Source]
+    kinds: Kinds
+    options: ReadOptions
+
+    @property
+    def n_rows(self) -> int:
+        return sum(source.n_rows for source in self.sources)
+
+    def batches(self, progress: Progress | None = None) -> Iterator[Batch]:
+        done, total = 0, self.n_rows
+        for source in self.sources:
+            for batch in source.batches(self.kinds):
+                yield batch
+                done += len(batch)
+                if progress:
+                    progress("reading", done, total)
+
+    def sample(self, size: int, progress: Progress | None = None) -> Sample:
+        """`size` rows drawn from the whole input with a fixed seed.
+
+        Up to a quarter more rows are added, so that the draw loses no rare class.
+        """
+        drawn = np.sort(np.random.default_rng(0).choice(self.n_rows, min(size, self.n_rows), False))
+        most = min(size + size // 4, self.n_rows)
+        vectors = np.empty((most, self.sources[0].n_features or 0), np.float32)
+        labels: list[Any] = []
+        ids = []
+        seen: dict[Any, int] = {}
+        start, spare = 0, most - len(drawn)
+        for batch in self.batches(progress):
+            assert batch.vectors is not None
+            first, last = drawn.searchsorted([start, start + len(batch)])
+            rows = drawn[first:last] - start
+            if spare and batch.labels is not None and self.kinds.label != "list":
+                rare = np.setdiff1d(_first_of_each_class(batch.labels, seen), rows)[:spare]
+                rows, spare = np.union1d(rows, rare), spare - len(rare)
+            vectors[len(labels) : len(labels) + len(rows)] = batch.vectors[rows]
+            labels += (
+                [None] * len(rows) if batch.labels is None else batch.labels.take(rows).to_pylist()
+            )
+            ids.append(start + rows if batch.ids is None else np.asarray(batch.ids.take(rows)))
+            start += len(batch)
+        has_labels = any(label not in (None, []) for label in labels)
+        return Sample(vectors[: len(labels)], labels if has_labels else None, np.concatenate(ids))
+
+
+@contextmanager
+def read_files(
+    files: Files,
+    *,
+    kinds: Kinds | None = None,
+    queries: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Iterator[Dataset]:
+    """Survey the files, so that their rows can be read in batches inside the `with` block.
+
+    `options` are those of `ReadOptions`. `kinds` are what the columns are stored as already.
+    `queries` leaves out metadata, and takes the `test` array of an ann-benchmarks file.
+    """
+    settings, names = ReadOptions(**options), as_list(files)
+    if not names:
+        raise ValueError("name at least one file")
+    sides = {"id": as_list(settings.ids_file), "label": as_list(settings.labels_file)}
+    for role, given in sides.items():
+        if given and len(given) != len(names):
+            raise ValueError(f"got {len(given)} files of {role}s for {len(names)} files of rows")
+    with ExitStack() as cleanup:
+        sources: dict[str, Source] = {}
+        for number, name in enumerate(names):
+            file = input_file(name, settings.format, settings.encoding, cleanup)
+            if file.key in sources:
+                raise InputError(f"{file.name} is named twice")
+            own = {
+                role: input_file(given[number], None, settings.encoding, cleanup)
+                for role, given in sides.items()
+                if given
+            }
+            source = sources[file.key] = Source(file, own, settings, queries)
+            if number == 0:  # the others are opened again, so that few are unpacked at a time
+                cleanup.enter_context(source.opened())
+            source.survey()
+            if progress and len(names) > 1:
+                progress("surveying files", number + 1, len(names))
+        filled = [source for source in sources.values() if source.n_rows]
+        _require_alike(filled)
+        blank = Kinds(None, None, {})
+        found = reduce(Kinds.joined, (source.kinds for source in filled), blank)
+        yield Dataset(filled, found.settled(kinds or blank), settings)
+
+
+def _require_alike(sources: list[Source]) -> None:
+    def shape(source: Source) -> str:
+        parts = [
+            source.n_features and f"vectors of {source.n_features} numbers",
+            source.code_bytes and f"codes of {source.code_bytes} bytes",
+            "ids" if source.has_ids else "no ids",
+        ]
+        return " and ".join(str(part) for part in parts if part)
+
+    for source in sources[1:]:
+        if shape(source) != shape(sources[0]):
+            raise InputError(
+                f"{source.name} has {shape(source)}, but {sources[0].name} has {shape(sources[0])}"
+            )
+
+
+def _first_of_each_class(labels: Any, seen: dict[Any, int]) -> np.ndarray:
+    """The rows that are among the first few of their class. `seen` counts the earlier ones."""
+    present = np.flatnonzero(labels.is_valid())
+    encoded = labels.drop_null().dictionary_encode()
+    classes, names = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes, minlength=len(names))
+    before = np.array([seen.get(name, 0) for name in names], np.int64)
+    seen.update(zip(names, (before + sizes).tolist(), strict=True))
+    rank = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes - before, sizes)
+    return present[order[rank < _RARE_CLASS_ROWS]]

@@ -1,0 +1,161 @@
+"""Fill an index from files: a batch and its position in the file commit together."""
+
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hashdb.arguments import Progress, brief
+from hashdb.errors import DuplicateIdError, HashDBError
+from hashdb.index import HashIndex
+from hashdb.ingestion.batch import Batch, Kinds
+from hashdb.ingestion.dataset import Dataset, read_files
+from hashdb.ingestion.exporting import exported_model
+from hashdb.ingestion.options import Files, PathLike
+from hashdb.ingestion.resuming import (
+    ChangedFileError,
+    Position,
+    batches_after,
+    checkpoint_name,
+    is_finished,
+)
+from hashdb.ingestion.source import Source
+from hashdb.ingestion.table import InputError
+from hashdb.results import Checkpoint
+
+T = TypeVar("T")
+_OPTIMIZE_SHARE = 4  # the input must be a quarter of the index to pay for organising all of it
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    """`skipped` rows were ingested by an earlier run. `layout` tells each column's role."""
+
+    added: int
+    skipped: int
+    files: int
+    layout: str = ""
+
+
+def ingest(
+    index: HashIndex | PathLike,
+    files: Files,
+    *,
+    upsert: bool = False,
+    again: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> IngestReport:
+    """Add the files' rows, going on where an earlier run stopped, and organise the index.
+
+    `upsert` replaces rows that have the same ids. `again` disregards earlier runs. `options` are
+    those of `ReadOptions`.
+    """
+    if not isinstance(index, HashIndex):
+        with HashIndex.open(index) as opened:
+            return ingest(opened, files, upsert=upsert, again=again, progress=progress, **options)
+    if index.model is None and not options.get("vector_column"):
+        options["codes"] = True
+    stored = Kinds(index.id_kind, index.label_kind, index.columns)
+    with read_files(files, kinds=stored, progress=progress, **options) as data:
+        return load(index, data, upsert, again, progress)
+
+
+def load(
+    index: HashIndex, data: Dataset, upsert: bool, again: bool, progress: Progress | None
+) -> IngestReport:
+    for source in data.sources:
+        _require_fit(index, source, upsert)
+    positions = [index.checkpoint(checkpoint_name(source)) for source in data.sources]
+    if upsert and all(map(is_finished, data.sources, positions)):
+        again = True  # nothing to resume, and other writes may have replaced these rows since
+    added, done, total = 0, 0, data.n_rows
+    for source, stored in zip(data.sources, positions, strict=True):
+        start = None if again or (upsert and added) else stored  # a later file's rows must win
+        if not is_finished(source, start):
+            with closing(_read_ahead(_pending(source, data.kinds, start, upsert))) as pending:
+                for batch, position in pending:
+                    checkpoint = Checkpoint(checkpoint_name(source), position, stored)
+                    _write(index, source, _usable(index, batch, data), upsert, checkpoint)
+                    stored, added = position, added + len(batch)
+                    if progress:
+                        progress("adding", done + position["rows"], total)
+        done += source.n_rows
+    if _OPTIMIZE_SHARE * total >= len(index):  # else the writes above have organised enough
+        index.optimize(progress=progress)
+    layout = str(data.sources[0].layout) if data.sources else ""
+    return IngestReport(added, total - added, len(data.sources), layout)
+
+
+def _require_fit(index: HashIndex, source: Source, upsert: bool) -> None:
+    model, problem = index.model, None
+    if not source.has_ids and (upsert or index.id_kind == "text"):
+        reason = "upsert needs them" if upsert else "the index has text ids"
+        problem = f"it has no ids, but {reason}; name them with --id-column or --ids-file"
+    elif source.n_features is None and index.keep_vectors:
+        problem = "it has no vectors, but the index keeps a vector for every row"
+    elif model and source.n_features not in (None, model.n_features):
+        problem = (
+            f"its vectors have {source.n_features} numbers, but the index's model takes "
+            f"{model.n_features} ({source.layout})"
+        )
+    elif model and source.n_features is None:
+        with suppress(FileNotFoundError):
+            if exported_model(source).to_bytes() != model.to_bytes():
+                problem = "its codes were exported with another model than the index's"
+    if problem:
+        raise InputError(f"{source.name}: {problem}")
+
+
+def _pending(
+    source: Source, kinds: Kinds, start: Position | None, upsert: bool
+) -> Generator[tuple[Batch, Position], None, None]:
+    try:
+        yield from batches_after(source, kinds, start)
+    except ChangedFileError:
+        if not upsert:
+            raise
+        yield from batches_after(source, kinds, None)
+
+
+def _read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """The items, each made on another thread while the one before it is in use."""
+    with closing(items), ThreadPoolExecutor(1, "hashdb-reader") as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
+
+
+def _usable(index: HashIndex, batch: Batch, data: Dataset) -> Batch:
+    """Of both vectors and codes, the model encodes the vectors, unless the codes were asked for."""
+    if batch.vectors is None or batch.codes is None:
+        return batch
+    if index.model is not None and not (data.options.codes or data.options.code_column):
+        return replace(batch, codes=None)
+    return batch if index.keep_vectors else replace(batch, vectors=None)
+
+
+def _write(
+    index: HashIndex, source: Source, batch: Batch, upsert: bool, checkpoint: Checkpoint
+) -> None:
+    try:
+        (index.upsert if upsert else index.add)(**batch.arguments(), checkpoint=checkpoint)
+    except DuplicateIdError:
+        assert batch.ids is not None
+        ids = np.asarray(batch.ids)
+        taken = np.ones(len(ids), bool)
+        taken[np.unique(ids, return_index=True)[1]] = False
+        row = int((taken | index.contains(ids)).argmax())
+        raise InputError(
+            f"{source.name}, row {batch.start + row + 1}: id {brief(ids[row])} is taken by an "
+            "earlier row; give it another id, or let the last row win with --upsert"
+        ) from None
+    except HashDBError:
+        raise
+    except (ValueError, TypeError) as error:
+        rows = f"rows {batch.start + 1} to {batch.start + len(batch)}"
+        raise InputError(f"{source.name}, {rows}: {error}") from None
