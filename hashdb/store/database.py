@@ -26,14 +26,15 @@ from hashdb.errors import (
     StorageError,
 )
 from hashdb.store.blocks import HEADER_KEY
-from hashdb.store.datafile import DATA_FILE, LOCK_FILE, Access, DataFile, damaged, translate
+from hashdb.store.datafile import DATA_FILE, Access, DataFile, damaged, translate
 from hashdb.store.header import decode_header
+from hashdb.store.lockfile import LOCK_FILE
 from hashdb.store.locks import Folder, Gate, identity
 from hashdb.store.snapshot import Snapshot, View
 
 T = TypeVar("T")
 
-_DESCRIPTORS_PER_FILE = 16  # an open environment takes 4; leave most of the limit to the program
+_DESCRIPTORS_PER_FILE = 16  # an open environment takes 5; leave most of the limit to the program
 _NEEDS_REOPENING = (lmdb.MapFullError, lmdb.MapResizedError, lmdb.PanicError, lmdb.BadRslotError)
 
 _lock = threading.RLock()  # held to open or close any environment, and across a fork
@@ -45,7 +46,8 @@ _paused_for_fork: list[tuple["Database", DataFile | None]] = []
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.folder = Folder(path)
+        me = weakref.proxy(self)  # a cycle would keep a dropped handle's index open
+        self.folder = Folder(path, lambda: me.use(DataFile.settle))
         self.access = Access.IMMUTABLE
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.pins: weakref.WeakSet[Pin] = weakref.WeakSet()
@@ -53,7 +55,7 @@ class Database:
         self.file: DataFile | None = None  # None while no new transaction may start
         self.closed = False
         self._snapshot: Snapshot | None = None
-        weakref.finalize(self, _close_abandoned).atexit = False
+        weakref.finalize(self, _on_collected, self.folder.identity).atexit = False
 
     def read(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function(view, *arguments)` on the newest commit.
@@ -286,12 +288,17 @@ def _make_room() -> None:
 
 
 def _close_abandoned() -> None:
-    """Close the files of handles that were dropped unclosed. As a finalizer, it must not wait."""
-    if _lock.acquire(blocking=False):
+    """Close the files of handles that were dropped unclosed. Hold `_lock`."""
+    for key in _files.keys() - _databases.keys():
+        if file := _files.pop(key, None):
+            file.close()
+
+
+def _on_collected(key: tuple[int, int]) -> None:
+    """A finalizer runs anywhere, so it must not wait. What it leaves, the next open closes."""
+    if key in _files and _lock.acquire(blocking=False):
         try:
-            for key in _files.keys() - _databases.keys():
-                if file := _files.pop(key, None):
-                    file.close()
+            _close_abandoned()
         finally:
             _lock.release()
 

@@ -1,6 +1,5 @@
 """One open LMDB environment, with guards for what LMDB itself does not check."""
 
-import errno
 import os
 import resource
 import subprocess
@@ -13,13 +12,12 @@ from pathlib import Path
 import lmdb
 
 from hashdb.errors import CorruptIndexError, HashDBError, IndexNotFoundError, StorageError
+from hashdb.store.lockfile import MAX_READERS, Presence, reserve_space
 from hashdb.store.locks import identity
 
-DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+DATA_FILE = "data.mdb"
 MIN_MAP_BYTES = 16 << 30  # address space only; rarely outgrown, and thousands fit in a process
 _LIMITED_MAP_BYTES = 32 << 20
-_MAX_READERS = 2046
-_LOCK_FILE_BYTES = 64 * (_MAX_READERS + 2)
 _DAMAGE = (
     lmdb.BadDbiError,
     lmdb.BadTxnError,
@@ -54,7 +52,7 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
     else:
         map_bytes = max(_LIMITED_MAP_BYTES, size + size // 4 + room)
     if access > Access.IMMUTABLE:
-        _reserve_lock_file(folder / LOCK_FILE)
+        reserve_space(folder)
     return lmdb.open(
         os.fsencode(folder),
         map_size=map_bytes + -map_bytes % (1 << 16),
@@ -62,24 +60,9 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
         lock=access > Access.IMMUTABLE,
         create=False,
         mode=0o666,
-        max_readers=_MAX_READERS,
+        max_readers=MAX_READERS,
         lib_version=0,
     )
-
-
-def _reserve_lock_file(path: Path) -> None:
-    """LMDB maps a sparse file, and on a full disk its first write to that would be a SIGBUS.
-
-    Closing the file drops this process's locks on it, so one that has its space is left alone.
-    """
-    reserved = path.exists() and 512 * path.stat().st_blocks >= _LOCK_FILE_BYTES
-    if not reserved and hasattr(os, "posix_fallocate"):
-        with path.open("ab") as file:
-            try:
-                os.posix_fallocate(file.fileno(), 0, _LOCK_FILE_BYTES)
-            except OSError as error:  # some file systems cannot reserve space
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise
 
 
 def translate(error: lmdb.Error, folder: Path) -> HashDBError:
@@ -112,17 +95,24 @@ class DataFile:
         self._known_size = self.size()
         if self._known_size == 0:  # LMDB would make a new database of it
             raise damaged(folder, f"{DATA_FILE} is empty")
+        self._presence: Presence | None = None
         self.env = open_lmdb(folder, access, room)
         try:
             self.page_bytes = self.env.stat()["psize"]
             self.check_length()
-            self.env.reader_check()
+            if access > Access.IMMUTABLE:
+                self.env.reader_check()
+                self.env.begin().abort()
+                self._presence = Presence(folder)
+                self._presence.hold()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         self.env.close()
+        if self._presence:
+            self._presence.release()
         self._close_descriptor()
 
     def size(self) -> int:
@@ -151,6 +141,16 @@ class DataFile:
             if subprocess.run(command, capture_output=True, check=False).returncode:
                 raise damaged(self.folder, f"{DATA_FILE} is truncated to {size} of {needed} bytes")
         self._known_size = size
+
+    def settle(self) -> None:
+        """Bring a killed writer's last commit into view. The caller holds the writer's lock.
+
+        A writer can die after its commit is on disk but before the lock file tells readers of it.
+        LMDB finds that out when the next write begins, which is too late for a write that was
+        planned on the commit before.
+        """
+        if self.access == Access.WRITE:
+            self.env.begin(write=True).abort()
 
     def cover_pages(self) -> None:
         """Extend the file over its last page. The caller holds the writer's lock."""

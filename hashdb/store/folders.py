@@ -13,8 +13,9 @@ from xxhash import xxh3_64_hexdigest
 from hashdb.errors import IndexExistsError
 from hashdb.store.blocks import HEADER_KEY
 from hashdb.store.database import Database, system_errors
-from hashdb.store.datafile import DATA_FILE, LOCK_FILE, Access, DataFile, open_lmdb
+from hashdb.store.datafile import DATA_FILE, Access, DataFile, open_lmdb
 from hashdb.store.header import Header
+from hashdb.store.lockfile import LOCK_FILE
 
 _DRAFT = "index"
 
@@ -77,7 +78,7 @@ def shrink_database(database: Database) -> None:
     with system_errors(path), _scratch_folder(path / DATA_FILE) as draft:
         database.while_closed(lambda: None)  # refuse before the work, if it can be told now
         copy_database(database, draft)
-        (draft / LOCK_FILE).touch()
+        open_lmdb(draft, Access.READ).close()  # makes a lock file
         for name in (LOCK_FILE, DATA_FILE):
             old = (path / name).stat()
             (draft / name).chmod(old.st_mode)

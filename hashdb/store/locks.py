@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class WritersLock(io.FileIO):
 
     def __init__(self, path: Path, begin: Callable[[], Any]) -> None:
         super().__init__(path, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))
-        self._begin = begin
+        self._begin, self._descriptor = begin, self.fileno()
         self.thread: int | None = None
 
     def __enter__(self) -> Any:
@@ -77,12 +78,22 @@ class WritersLock(io.FileIO):
             self.close()
             raise
 
+    def disown(self) -> None:
+        """Close it in a forked child, even if the fork caught another thread half way there."""
+        self.close()
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), Path(self.name).stat()):
+                os.close(self._descriptor)
+
 
 class Folder:
-    """An index's folder, held open with a shared lock that tells others it is in use."""
+    """An index's folder, held open with a shared lock that tells others it is in use.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Each writer calls `settle` as soon as it has the writer's lock.
+    """
+
+    def __init__(self, path: Path, settle: Callable[[], None]) -> None:
+        self.path, self._settle = path, settle
         self._writers: weakref.WeakSet[WritersLock] = weakref.WeakSet()
         self._hold(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
         self.identity = identity(os.fstat(self._descriptor))
@@ -110,26 +121,28 @@ class Folder:
 
     def after_fork(self) -> None:
         """Trade the parent's locks, which a child shares, for the child's own."""
-        for lock in self._writers:
-            lock.close()
+        for lock in sorted(self._writers, key=lambda lock: lock.closed):  # numbers are reused
+            lock.disown()
         own = os.open(".", os.O_RDONLY, dir_fd=self._descriptor)
         self.close()
         self._hold(own)
 
     def require_in_place(self) -> None:
-        try:
+        with suppress(FileNotFoundError):
             if identity(self.path.stat()) == self.identity:
                 return
-        except FileNotFoundError:
-            pass
         raise IndexNotFoundError(f"the index at {self.path} was moved or deleted while open")
 
     def writing(self, begin: Callable[[], Any] = lambda: None) -> WritersLock:
+        def settle_and_begin() -> Any:
+            self._settle()
+            return begin()
+
         if threading.get_ident() in self._writing_threads():
             raise IndexBusyError("cannot write to an index from inside another write to it")
         self.require_in_place()
         with _bookkeeping:  # a fork must find every descriptor, or the child would keep the lock
-            lock = WritersLock(self.path / WRITER_LOCK, begin)
+            lock = WritersLock(self.path / WRITER_LOCK, settle_and_begin)
             self._writers.add(lock)
         return lock
 

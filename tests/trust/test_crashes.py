@@ -1,0 +1,224 @@
+"""SIGKILL at each step of each write, and at random times."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from itertools import count
+
+import numpy as np
+import pytest
+
+from hashdb import HashIndex, IndexNotFoundError, zoning
+from hashdb.planes import BLOCK_ROWS
+from hashdb.store import writer
+from tests.trust.support import holds, in_child, plan
+from tools import soak, workload
+from tools.soak import BrokenPromise, Child, recover
+
+BEFORE_CALLS = {"put", "delete", "fsync", "rename", "replace", "mkdir", "rmdir", "chmod"}
+AFTER_COMMIT = "cover_pages"
+
+
+def die_at(step, action, stage_bytes=writer.STAGE_BYTES):
+    """Run `action`, but be killed at its `step`-th change to the disk."""
+    steps, last = count(), None
+    writer.STAGE_BYTES = stage_bytes
+
+    def watch(frame, event, function):
+        nonlocal last
+        if event == "call" and frame.f_code.co_name == AFTER_COMMIT:
+            name = AFTER_COMMIT
+        elif event == "c_call" and function.__name__ in BEFORE_CALLS and is_disk(function):
+            name = "change" if function.__name__ in ("put", "delete") else function.__name__
+        else:
+            return
+        if (name, last) != ("change", "change") and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+        last = name
+
+    sys.setprofile(watch)
+    action()
+
+
+def is_disk(function):
+    return function.__module__ == "posix" or type(function.__self__).__name__ == "Transaction"
+
+
+def kill_at_each_step(path, before, write, stage_bytes=writer.STAGE_BYTES):
+    """For each step, whether the write had happened."""
+    outcomes = []
+    for step in count():
+        copy = shutil.copytree(path, path.with_name(f"step-{step}"))
+        ended = in_child(die_at, step, lambda at=copy: write.run(HashIndex.open(at)), stage_bytes)
+        with HashIndex.open(copy) as index:
+            if ended is None:
+                assert holds(index, write.after)
+                return outcomes
+            assert ended == signal.SIGKILL
+            outcomes.append(recover(index, before, write) is not before)
+
+
+@pytest.mark.parametrize("kind", ["add", "upsert", "update", "delete", "prune", "reencode"])
+def test_a_write_is_absent_before_its_commit_and_whole_after_it(path, contents, kind):
+    assert kill_at_each_step(path, contents, plan(kind, contents)) == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["upsert", "prune", "reencode"])
+def test_a_staged_write_appears_only_with_its_last_commit(path, contents, kind):
+    outcomes = kill_at_each_step(path, contents, plan(kind, contents, 1000), stage_bytes=3000)
+    assert len(outcomes) >= 4
+    assert outcomes == [False] * (len(outcomes) - 1) + [True]
+
+
+@pytest.mark.parametrize("kind", ["optimize", "vacuum"])
+def test_killed_maintenance_changes_no_row(path, contents, kind):
+    deletion = plan("delete", contents)
+    with HashIndex.open(path) as index:
+        deletion.run(index)
+    assert len(kill_at_each_step(path, deletion.after, plan(kind, deletion.after), 20_000)) >= 4
+
+
+def test_a_kill_while_zones_are_built_keeps_the_rows_that_were_added(path, contents, monkeypatch):
+    monkeypatch.setattr(zoning, "MIN_ROWS", BLOCK_ROWS)
+    monkeypatch.setattr(zoning, "STEP_ROWS", BLOCK_ROWS)
+    outcomes = kill_at_each_step(path, contents, plan("add", contents, 2 * BLOCK_ROWS))
+    assert outcomes == [False, True, True, True]
+    with HashIndex.open(path.with_name("step-4")) as index:
+        assert index.stats()["zoned_rows"] == 2 * BLOCK_ROWS
+
+
+@pytest.mark.parametrize("kind", ["build", "backup"])
+def test_a_new_index_is_whole_or_absent_and_a_retry_clears_the_draft(path, contents, kind):
+    def make():
+        if kind == "build":
+            workload.create(new, len(contents.keys))
+        else:
+            with HashIndex.open(path) as index:
+                index.backup(new)
+
+    appeared = []
+    for step in count():
+        new = path.parent / str(step) / "new"
+        if in_child(die_at, step, make) is None:
+            break
+        appeared.append(new.exists())
+        if not new.exists():
+            with pytest.raises(IndexNotFoundError):
+                HashIndex.open(new)
+            make()
+        with HashIndex.open(new) as index:
+            assert holds(index, contents)
+        assert list(new.parent.rglob("data.mdb")) == [new / "data.mdb"]
+    assert appeared == sorted(appeared) and set(appeared) == {False, True}
+
+
+def test_builds_killed_at_random_times_are_whole_or_absent(tmp_path, contents):
+    def build_many(folder, acknowledged):
+        for number in count():
+            workload.create(folder / str(number), len(contents.keys))
+            acknowledged.value += 1
+
+    for seed in range(4):
+        folder, acknowledged = tmp_path / str(seed), soak.shared_number()
+        with Child(build_many, folder, acknowledged) as child:
+            while not (acknowledged.value or child.ended(0.001)):
+                pass
+            time.sleep(np.random.default_rng(seed).uniform(0, 0.03))
+        built = list(folder.glob("[0-9]*"))
+        assert acknowledged.value and len(built) - acknowledged.value in (0, 1)
+        for one in built:
+            with HashIndex.open(one) as index:
+                assert holds(index, contents)
+
+
+def test_what_a_killed_write_had_staged_is_reclaimed(path, contents):
+    write, sizes = plan("add", contents, 5000), []
+    for _ in range(8):
+        ended = in_child(die_at, 5, lambda: write.run(HashIndex.open(path)), 50_000)
+        assert ended == signal.SIGKILL
+        sizes.append((path / "data.mdb").stat().st_size)
+    assert sizes[-1] < sizes[3] + 100_000  # each try stages over 150,000 bytes
+    with HashIndex.open(path) as index:
+        assert holds(index, contents)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forget such a commit")
+def test_a_kill_between_the_commit_and_telling_readers(index, contents):
+    """No Python runs in that gap, so the child rewinds the lock file's transaction number."""
+    write = plan("reencode", contents)
+
+    def die_in_the_gap(file):
+        newest = file.env.info()["last_txnid"]
+        with file.env.begin(write=True):
+            words = np.memmap(index.path / "lock.mdb", np.uint64, shape=16)
+            words[words.tolist().index(newest)] -= 1
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    assert in_child(lambda: (write.run(index), index._database.use(die_in_the_gap))) == 9
+    assert index.n_bits == len(contents.bits)
+    deletion = plan("delete", write.after)
+    deletion.run(index)
+    assert holds(index, deletion.after)
+
+
+def test_short_soak_of_kills(tmp_path):
+    tally = soak.kill_writers(tmp_path / "index", kills=16, rows=1000, seed=0)
+    assert tally.pop("acknowledged") > 0
+    assert tally.total() == 16
+
+
+def test_short_soak_of_readers(tmp_path):
+    n_writes, reads, _ = soak.write_beside_readers(tmp_path / "index", 1.5, 3, 1000, seed=0)
+    assert n_writes > 0 and len(reads) == 3 and min(reads) > 0
+
+
+# The harness itself must notice writes that are broken on purpose.
+
+
+def in_two_commits(write, pause=0.0):
+    """The same outcome, by way of a state that no reader should see."""
+
+    def run(index):
+        index.add(workload.VECTORS[0], ids="half way", labels=0, metadata={"mark": 0})
+        time.sleep(pause)
+        write.run(index)
+        index.delete("half way")
+
+    return write._replace(run=run)
+
+
+def test_the_step_harness_notices_a_store_that_commits_in_pieces(path, contents, monkeypatch):
+    def commit_early(self, rows):
+        delete_rows(self, rows)
+        self.commit()
+
+    from hashdb.writes import delete_rows
+
+    monkeypatch.setattr("hashdb.writes.delete_rows", commit_early)
+    with pytest.raises(BrokenPromise, match="rows are there"):
+        kill_at_each_step(path, contents, plan("upsert", contents))
+
+
+def slow_halves(*arguments):
+    return (in_two_commits(write, 0.05) for write in workload.writes(*arguments))
+
+
+def test_the_random_harness_notices_a_partial_write(tmp_path):
+    with pytest.raises(BrokenPromise, match="rows are there"):
+        soak.kill_writers(tmp_path / "index", 50, 300, 0, slow_halves)
+
+
+def test_the_random_harness_notices_a_lost_write(tmp_path):
+    def forgetful(*arguments):
+        for write in workload.writes(*arguments):
+            yield write._replace(run=lambda index: time.sleep(0.005))
+
+    with pytest.raises(BrokenPromise, match="rows are there"):
+        soak.kill_writers(tmp_path / "index", 50, 300, 0, forgetful)
+
+
+def test_the_readers_notice_a_partial_write(tmp_path):
+    with pytest.raises(BrokenPromise, match="matches none of the writes"):
+        soak.write_beside_readers(tmp_path / "index", 30, 1, 300, 0, slow_halves)
