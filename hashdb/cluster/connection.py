@@ -1,0 +1,27 @@
+"""Reach a scheduler that is running already, and train models on its workers."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from distributed import Client
+from joblib import parallel_config
+
+from hashdb.arguments import brief
+
+
+def connect(address: str, *, timeout: float = 10) -> Client:
+    """A client of the scheduler at `address`. TLS settings come from Dask's configuration."""
+    if not isinstance(address, str) or not address.strip():  # Dask would start a cluster
+        raise ValueError(f"a scheduler's address is like tcp://host:8786, got {brief(address)}")
+    try:
+        return Client(address, timeout=timeout, set_as_default=False)
+    except OSError as error:
+        raise ConnectionError(
+            f"no Dask scheduler answered at {address} within {timeout:g} s; "
+            "check the address, or start one with `dask scheduler`"
+        ) from error
+
+
+def training_on(client: Client) -> AbstractContextManager[Any]:
+    """Inside the block, models whose bits train independently do so on the client's workers."""
+    return parallel_config(backend="dask", client=client, n_jobs=-1)
