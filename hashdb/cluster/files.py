@@ -157,7 +157,7 @@ def _read(header: Header, data: Dataset, upsert: bool, model: Encoder | None) ->
             raise InputError(f"{source.name}, {rows}: {error}") from None
         if not source.has_ids:
             pieces[-1].ids += batch.start
-    origin = {"source": checkpoint_name(source), "position": position}
+    origin = {"name": source.name, "source": checkpoint_name(source), "position": position}
     return make_part(header, join(pieces), source.has_ids, **origin)
 
 

@@ -28,6 +28,7 @@ class Outline(NamedTuple):
     has_ids: bool
     token: str
     first_id: int | None = None  # of the automatic ids, once they are reserved
+    name: str = "the batch"
     source: str | None = None
     position: dict[str, Any] | None = None  # what `hashdb.ingestion` knows a file's content by
 

@@ -102,17 +102,25 @@ def _admit(
             for rows in index.batches(where=large):
                 with_kinds(rows, index.columns | header.columns)
     new = [
-        rows.ids
+        (rows.ids, outline.name)
         for rows, outline in zip(pieces, outlines, strict=True)
         if outline.token not in _tokens(index, outline)
     ]
     if new and not upsert:
-        ids = np.concatenate(new)
-        if (kept := last_occurrences(ids)) is not None:
-            raise DuplicateIdError(f"id {brief(np.delete(ids, kept)[0])} repeats. Use upsert")
-        if (stored := index.contains(ids)).any():
-            raise DuplicateIdError(f"id {brief(ids[stored][0])} is already stored. Use upsert")
-    return sum(map(len, new))
+        _require_new_ids(index, *zip(*new, strict=True))
+    return sum(len(ids) for ids, _ in new)
+
+
+def _require_new_ids(index: HashIndex, pieces: Sequence[np.ndarray], names: Sequence[str]) -> None:
+    ids = np.concatenate(pieces)
+    taken = index.contains(ids)
+    if (first := last_occurrences(ids[::-1])) is not None:
+        taken[np.delete(np.arange(len(ids))[::-1], first)] = True
+    if taken.any():
+        name = names[np.cumsum(list(map(len, pieces))).searchsorted(taken.argmax(), "right")]
+        raise DuplicateIdError(
+            f"{name}: id {brief(ids[taken][0])} is taken by an earlier row; to replace it, upsert"
+        )
 
 
 def _declare_columns(index: HashIndex, header: Header) -> None:
