@@ -17,7 +17,7 @@ from hashdb.codes import MAX_BITS, code_bytes, unpack
 from hashdb.errors import CorruptIndexError, FormatVersionError
 from hashdb.features import FeatureMap, Layer
 from hashdb.threads import core_count, map_threads
-from hashdb.vectors import parse_vectors
+from hashdb.vectors import Vectors, parse_vectors
 
 FORMAT_VERSION = 1
 _MAGIC = b"hashdb-model"
@@ -31,8 +31,9 @@ class Encoder:
     """Bit j of a vector is 1 where `output(features(x))[j]` is positive.
 
     A row gets the same scores, to the last digit, alone, in any batch, on any number of threads
-    and after `select`. `settings` are the parameters of the estimator that trained the model, and
-    `fingerprints` the sorted 32-bit hashes of its training rows.
+    and after `select`. `settings` are the parameters of the estimator that trained the model,
+    `fingerprints` the sorted 32-bit hashes of its training rows, and `columns` the names of their
+    features if they came in a data frame.
     """
 
     features: FeatureMap
@@ -42,12 +43,15 @@ class Encoder:
     classes: list[int | str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
+    columns: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_bits <= MAX_BITS:
             raise ValueError(f"a model has 1 to {MAX_BITS} bits, got {self.n_bits}")
         if len(self.output.weights) != self.features.n_outputs:
             raise ValueError("the model's last layer does not fit its features")
+        if len(self.columns) not in (0, self.n_features):
+            raise ValueError("the model's column names do not fit its features")
 
     def __repr__(self) -> str:
         return f"<Encoder {self.name}: {self.n_features} features to {self.n_bits} bits>"
@@ -62,6 +66,19 @@ class Encoder:
     @property
     def n_features(self) -> int:
         return len(self.features.mean)
+
+    def parse(self, X: Any) -> tuple[Vectors, bool]:
+        """`parse_vectors`, which also refuses vectors that this model would misread."""
+        vectors, single = parse_vectors(X, self.n_features)
+        if vectors.columns and self.columns and list(vectors.columns) != list(self.columns):
+            known = set(self.columns)
+            for found, expected in zip(vectors.columns, self.columns, strict=True):
+                if found != expected and found in known:
+                    raise ValueError(
+                        f"column {brief(found)} stands where the model was trained on "
+                        f"{brief(expected)}; order the columns as in the model's .columns"
+                    )
+        return vectors, single
 
     def encode(self, X: Any, *, threads: int | None = None) -> np.ndarray:
         """Packed codes, one per row; a 1-D vector gives a 1-D code."""
@@ -117,6 +134,7 @@ class Encoder:
                 "classes": self.classes,
                 "settings": self.settings,
                 "fingerprints": self.fingerprints.astype("<u4").tobytes(),
+                **({"columns": list(self.columns)} if self.columns else {}),
             },
             unicode_errors="surrogatepass",
         )
@@ -192,7 +210,7 @@ class Encoder:
         dtype: Any,
         threads: int | None,
     ) -> np.ndarray:
-        vectors, single = parse_vectors(X, self.n_features)
+        vectors, single = self.parse(X)
         n_rows, step = len(vectors), min(_TASK_ROWS, vectors.chunk_rows)
         if n_rows <= step:
             result = compute(vectors.read(0, n_rows))
@@ -242,15 +260,18 @@ def _from_fields(
     classes: Any,
     settings: Any,
     fingerprints: Any,
+    columns: Any = (),
 ) -> Encoder:
     kinds = (type(value) for value in (gamma, name, supervised, classes, settings))
     if tuple(kinds) != (float, str, bool, list, dict):
         raise TypeError("a field has the wrong type")
     if not all(isinstance(label, int | str) for label in classes):
         raise TypeError("a class is neither an integer nor text")
+    if not isinstance(columns, list | tuple) or not all(isinstance(one, str) for one in columns):
+        raise TypeError("a column's name is not text")
     projection, hidden, units, output = (
         Layer(_unpack_array(*weights), _unpack_array(*bias)) for weights, bias in layers
     )
     features = FeatureMap(_unpack_array(*mean), projection, hidden, units, gamma)
     prints = np.sort(np.frombuffer(fingerprints, "<u4")).astype(np.uint32)
-    return Encoder(features, output, name, supervised, classes, settings, prints)
+    return Encoder(features, output, name, supervised, classes, settings, prints, columns)

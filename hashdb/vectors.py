@@ -1,6 +1,7 @@
 """Users' vectors in one form: a lazy table that hands out checked float32 rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ _NUMERIC_KINDS = "biuf"
 
 
 class Vectors:
-    """Rows of a 2-D array, memory map, HDF5 dataset or CSR matrix, converted as they are read."""
+    """Rows of a 2-D array, memory map, HDF5 dataset or CSR matrix, converted as they are read.
 
-    __slots__ = ("_source", "n_features")
+    `columns` are the names that the features had in a data frame, if they had any.
+    """
 
-    def __init__(self, source: Any) -> None:
+    __slots__ = ("_source", "columns", "n_features")
+
+    def __init__(self, source: Any, columns: Sequence[str] = ()) -> None:
         self._source = source
+        self.columns = columns
         self.n_features: int = source.shape[1]
 
     def __len__(self) -> int:
@@ -75,7 +80,8 @@ def parse_vectors(X: Any, n_features: int | None = None) -> tuple[Vectors, bool]
             raise ValueError(
                 f"found 0 feature(s) (shape={source.shape}) while a minimum of 1 is required."
             )
-        X = Vectors(source.tocsr() if hasattr(source, "tocsr") else source)
+        columns = _column_names(X, source.shape[1])
+        X = Vectors(source.tocsr() if hasattr(source, "tocsr") else source, columns)
     if n_features is not None and X.n_features != n_features:
         raise ValueError(
             f"vectors have {X.n_features} features, but {n_features} are expected; "
@@ -84,15 +90,28 @@ def parse_vectors(X: Any, n_features: int | None = None) -> tuple[Vectors, bool]
     return X, single
 
 
+def _column_names(X: Any, n_features: int) -> list[str]:
+    """Those of an Arrow table, a data frame, or one row of a pandas frame."""
+    for attribute in ("column_names", "columns", "axes"):
+        if hasattr(type(X), attribute):
+            names = list(X.axes[-1] if attribute == "axes" else getattr(X, attribute))
+            is_named = len(names) == n_features and all(isinstance(name, str) for name in names)
+            return names if is_named else []
+    return []
+
+
 def _as_source(X: Any) -> Any:
     """Something with a shape and a NumPy dtype whose rows can be sliced."""
-    if hasattr(X, "tocsr"):
+    kind = type(X)  # a pandas frame's own attributes include the names of its columns
+    if hasattr(kind, "tocsr"):
         return X
-    if hasattr(X, "detach"):  # a torch tensor, which may track gradients or be bfloat16
+    if hasattr(kind, "detach"):  # a torch tensor, which may track gradients or be bfloat16
         X = X.detach().float() if X.element_size() == 2 else X.detach()
     elif np.ma.isMaskedArray(X):
         X = X.astype(np.float64).filled(np.nan)
-    elif hasattr(X, "chunks") and getattr(X, "ndim", 0) == 2:
+    elif hasattr(kind, "chunks") and getattr(X, "ndim", 0) == 2:
+        if np.isnan(X.shape).any():
+            raise ValueError("the Dask array's shape is unknown; call its compute_chunk_sizes()")
         return X  # HDF5, Zarr or Dask: too large to load, perhaps
     try:
         array = np.asarray(X)
@@ -100,6 +119,8 @@ def _as_source(X: Any) -> Any:
         array = np.fromiter(X, object)
     if array.ndim == 0:
         raise TypeError(f"vectors must be an array or a list of numbers, got {brief(X)}")
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16, float8
+        return array.astype(np.float32)
     return _from_objects(array) if array.dtype == object else array
 
 
@@ -117,11 +138,21 @@ def _from_objects(array: np.ndarray) -> np.ndarray:
         array = np.stack([np.asarray(item) for item in array])
         if array.dtype != object:
             return array
+    if set(map(type, array.flat)) <= {float, int, bool}:
+        with suppress(OverflowError):  # the slow way names the value
+            return array.astype(np.float64)
     numbers = np.empty(array.shape)
     for position, item in np.ndenumerate(array):
-        if isinstance(item, str | bytes):
-            raise TypeError(f"vectors must be numeric, got {brief(item)}; embed text first")
-        numbers[position] = np.nan if is_missing(item) else float(item)
+        try:
+            if isinstance(item, str | bytes):
+                raise TypeError("embed text first")
+            numbers[position] = np.nan if is_missing(item) else float(item)
+        except (TypeError, OverflowError) as error:
+            row = position[0] if array.ndim > 1 else 0
+            raise TypeError(
+                f"vectors must be numeric, but row {row} holds {brief(item)} in column "
+                f"{position[-1]}; {error}"
+            ) from None
     return numbers
 
 

@@ -33,6 +33,7 @@ class HashModel(TransformerMixin, BaseEstimator):
     """Base of the models. A model supplies `_learn`; `fit` leaves its result in `encoder_`."""
 
     _uses_supervision = False
+    feature_names_in_: np.ndarray
 
     def __init__(
         self,
@@ -117,6 +118,8 @@ class HashModel(TransformerMixin, BaseEstimator):
             raise ValueError(f"{path} holds the model {brief(encoder.name)}; use Encoder.load")
         model = cls().set_params(**encoder.settings).set_params(n_bits=encoder.n_bits)
         model.encoder_, model.n_features_in_ = encoder, encoder.n_features
+        if encoder.columns:
+            model.feature_names_in_ = np.array(encoder.columns, object)
         return model
 
     def __sklearn_tags__(self) -> Any:
@@ -140,7 +143,8 @@ class HashModel(TransformerMixin, BaseEstimator):
             if name not in _UNSAVED_SETTINGS and isinstance(value, str | int | float | np.number)
         }
         prints = np.unique(np.concatenate(training.fingerprints))
-        return Encoder(features, output, type(self).__name__, supervised, classes, settings, prints)
+        name, columns = type(self).__name__, training.vectors.columns
+        return Encoder(features, output, name, supervised, classes, settings, prints, columns)
 
     def _keep_best(self, encoder: Encoder, training: Training, n_bits: int) -> Encoder:
         """ILH-prune: greedy forward selection, scored on a sample of the rows."""
@@ -190,7 +194,8 @@ def _training_vectors(X: Any, old: Encoder | None) -> Vectors:
             f"fitting takes at most {MAX_FEATURES:,} features, got {vectors.n_features:,}; reduce "
             "them first, for example with scikit-learn's TruncatedSVD"
         )
-    parse_vectors(vectors, old.n_features if old else None)
+    if old:
+        old.parse(vectors)
     if len(vectors) * vectors.n_features <= _CHECKED_VALUES:
         for _ in vectors.chunks():  # reading refuses NaN
             pass
@@ -210,4 +215,5 @@ def _append(old: Encoder, new: Encoder) -> Encoder:
         supervised=old.supervised or new.supervised,
         classes=list(dict.fromkeys(old.classes + new.classes)),
         fingerprints=np.union1d(old.fingerprints, new.fingerprints),
+        columns=old.columns or new.columns,
     )
