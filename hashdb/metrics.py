@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from hashdb.arguments import whole_number
-from hashdb.codes import as_words, unpack
+from hashdb.codes import as_words
+from hashdb.intrinsics import popcount
+from hashdb.jit import kernel
 from hashdb.labels import Labels
+from hashdb.scoring.distances import bit_columns
 from hashdb.scoring.histograms import Base
 from hashdb.scoring.ranking import figures
 from hashdb.scoring.truth import LabelSets, Queries
 
 _ROUND_CUTOFFS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 _MASK_BYTES = 1 << 26
-_CORRELATION_BITS = 1 << 24
+_CORRELATION_BITS = 1 << 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,12 +94,11 @@ def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:
     of bits that vary. `collision_share` is the share of rows whose code another row has too.
     """
     n_rows = len(codes)
-    ones, both = np.zeros(n_bits), np.zeros((n_bits, n_bits), np.float32)
+    both = np.zeros((n_bits, n_bits), np.int32)
     step = _CORRELATION_BITS // n_bits
     for start in range(0, n_rows, step):
-        bits = unpack(codes[start : start + step], n_bits).astype(np.float32)
-        ones += bits.sum(axis=0)
-        both += bits.T @ bits
+        _count_pairs(bit_columns(codes[start : start + step], n_bits), both)
+    ones = both.diagonal().astype(np.float64)
     balance = ones / max(n_rows, 1)
     varies = (ones > 0) & (ones < n_rows)
     correlations = _pair_correlations(both[np.ix_(varies, varies)], ones[varies], n_rows)
@@ -111,6 +113,17 @@ def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:
         "largest_collision": int(crowds.max(initial=0)),
         "collision_share": float(crowds[crowds > 1].sum() / max(n_rows, 1)),
     }
+
+
+@kernel
+def _count_pairs(columns: np.ndarray, both: np.ndarray) -> None:
+    """Add to the lower triangle of `both` the rows that have two bits set."""
+    for first in range(len(columns)):
+        for second in range(first + 1):
+            count = 0
+            for word in range(columns.shape[1]):
+                count += popcount(columns[first, word] & columns[second, word])
+            both[first, second] += count
 
 
 def _pair_correlations(both: np.ndarray, ones: np.ndarray, n_rows: int) -> np.ndarray:

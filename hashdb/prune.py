@@ -12,7 +12,8 @@ from hashdb.arguments import Progress, brief, whole_number
 from hashdb.codes import code_bytes
 from hashdb.labels import Labels
 from hashdb.metrics import default_k
-from hashdb.scoring.ranking import precision, precision_curve
+from hashdb.scoring.curve import Curve, precision_curve
+from hashdb.scoring.ranking import precision
 from hashdb.scoring.selection import SCORES, greedy_order
 from hashdb.scoring.trial import Trial, with_given_queries, with_stored_queries
 from hashdb.scoring.truth import Queries
@@ -244,15 +245,13 @@ def _fewest_bytes(
     they stay as long as the target holds.
     """
     longest = _longest_shorter(code_bits) if target > 0 else 0
-    bits: list[int] = []
-    curve: list[float] = []
-    while len(bits) < longest:
-        bits += islice(order, min(8 * (len(bits) // 32 + 1), longest - len(bits)))
-        curve += precision_curve(codes, judges, bits, k, threads, known=len(curve))
-        enough = np.flatnonzero(np.array(curve) >= target - _ROUNDING)
+    curve = Curve(codes, judges, k, longest, threads)
+    while len(curve.bits) < longest:
+        curve.extend(list(islice(order, 8)))
+        enough = np.flatnonzero(np.array(curve.values) >= target - _ROUNDING)
         if len(enough):
-            length = enough[enough // 8 == enough[0] // 8].max() + 1
-            return bits[:length], curve[:length]
+            return curve.bits[: enough[-1] + 1], curve.values[: enough[-1] + 1]
+    del curve  # its planes may take 100 MB
     bits = list(range(code_bits))
     return bits, precision_curve(codes, judges, bits, k, threads)
 

@@ -1,10 +1,11 @@
-"""Hamming distances from one query to every row, for the scoring kernels."""
+"""What the scoring kernels share: layouts of the codes, distances and cut-offs."""
 
 import numpy as np
 
 from hashdb.codes import as_words
 from hashdb.intrinsics import popcount
 from hashdb.jit import helper
+from hashdb.planes import code_tiles, parts
 
 _BATCH = 64
 
@@ -12,6 +13,12 @@ _BATCH = 64
 def word_columns(codes: np.ndarray) -> np.ndarray:
     """Word 0 of every code, then word 1, and so on: the layout that `fill_distances` reads."""
     return np.ascontiguousarray(as_words(codes).T)
+
+
+def bit_columns(codes: np.ndarray, n_bits: int) -> np.ndarray:
+    """For each bit, a bitmap of the rows that have it set, 64 rows to a word."""
+    words = code_tiles(codes, n_bits).view(np.uint64).transpose(1, 0, 2).reshape(n_bits, -1)
+    return np.ascontiguousarray(words[:, : parts(len(codes), 64)])
 
 
 def query_batches(n_queries: int) -> list[slice]:

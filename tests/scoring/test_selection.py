@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hashdb.scoring.ranking import precision, precision_curve
+from hashdb.scoring.curve import Curve, precision_curve
+from hashdb.scoring.ranking import precision
 from hashdb.scoring.selection import SINGLE_STEPS, greedy_order
 from hashdb.scoring.truth import by_labels, by_neighbours
 from tests.scoring.reference import distances, hits, labelled_bits, labels_of, pack, without_self
@@ -83,10 +84,15 @@ def test_curve_and_precision_match_brute_force(problem):
     assert precision(problem.codes, problem.queries, problem.k, 2) == pytest.approx(expected[-1])
 
 
-def test_curve_counts_past_short_counters():
-    problem = Problem(70_000, 3, 50_000, "one", 1, n_queries=2)
-    curve = precision_curve(problem.codes, problem.queries, [0, 1], problem.k, 1)
-    assert curve == pytest.approx([problem.score([0]), problem.score([0, 1])])
+@pytest.mark.parametrize("k", [1, 300, 599])
+@pytest.mark.parametrize("n_bits", [15, 16, 70])
+def test_a_curve_grown_in_steps_holds_the_widest_gaps(n_bits, k):
+    problem = Problem(600, n_bits, k, "one", 1)
+    problem.rows[20:] = np.where(np.arange(580)[:, None] % 3, 1 - problem.rows[0], problem.rows[0])
+    curve = Curve(pack(problem.rows), problem.queries, k, n_bits, 2)
+    for bits in np.array_split(np.arange(n_bits), 3):
+        curve.extend(bits.tolist())
+    assert curve.values == pytest.approx([problem.score(range(n + 1)) for n in range(n_bits)])
 
 
 @pytest.mark.parametrize("truth", ["one", "neighbours"])
