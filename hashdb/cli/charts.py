@@ -40,8 +40,9 @@ def curve(points: dict[int, float], axis: str) -> str:
         marks.append(_text(x(n), _BOTTOM + 15, str(n)))
         if n in points:
             marks.append(f'<circle cx="{x(n):.1f}" cy="{_y(points[n]):.1f}" r="3.5"/>')
-            above = points[n] < 0.9
-            marks.append(_text(x(n), _y(points[n]) + (-9 if above else 17), f"{points[n]:.2f}"))
+            above = points[n] < 0.9  # the curve rises, so its upper left is free
+            place = (x(n) - 7 * (above and n > 1), _y(points[n]) + (-9 if above else 17))
+            marks.append(_text(*place, f"{points[n]:.1%}"))
     return _svg(marks, HEIGHT, f"Precision by {axis}")
 
 

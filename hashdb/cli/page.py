@@ -115,7 +115,7 @@ def _collisions(codes: np.ndarray, basis: str) -> str:
     crowds = np.unique(whole, return_counts=True)[1]
     rows = np.histogram(crowds, [*_CROWDS.values(), np.inf], weights=crowds)[0]
     chart = charts.columns((rows / len(codes)).tolist(), list(_CROWDS), "rows with the same code")
-    caption = "The share of rows by how many have their code. Only rerank can order such rows."
+    caption = "The share of rows by how many have their code. Rows with one code tie in a search."
     return _section("Collisions", chart, f"{caption} {basis}")
 
 

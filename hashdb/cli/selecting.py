@@ -53,6 +53,11 @@ def _condition(text: str, kinds: Mapping[str, str | None]) -> Any:
     if found is None:
         raise click.UsageError(f"--where takes NAME=VALUE, NAME<VALUE or JSON, got {text!r}.")
     name, sign, value = found.groups()
+    if kinds.get(name) == "text" and sign[0] in "<>" and not isinstance(_operand(value, None), str):
+        raise ValueError(
+            f"{name!r} holds text, which is ordered by letters, not as numbers; "
+            "if that is meant, write the filter as JSON"
+        )
     return {name: {_OPERATORS[sign]: _operand(value, kinds.get(name))}}
 
 

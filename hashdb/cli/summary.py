@@ -51,7 +51,7 @@ def health(stats: Stats) -> dict[str, str]:
         f"{found['max_correlation']:.2f} at most",
         "distinct codes": f"{found['distinct_codes']:,}",
         "collisions": f"{found['collision_share']:.1%} of rows share a code, "
-        f"up to {found['largest_collision']:,} the same one"
+        f"at most {found['largest_collision']:,} rows each"
         if found["collision_share"]
         else "none",
     }

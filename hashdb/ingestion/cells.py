@@ -28,7 +28,7 @@ _PATTERNS = {
 }
 _GAPS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"]
 _ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
-_NUMBERS = ("int", "whole", "float")
+NUMBERS = ("int", "whole", "float")
 
 
 def is_list(type: pa.DataType) -> bool:
@@ -68,6 +68,17 @@ def kind_of_text(cells: pa.Array, decimal_comma: bool) -> str | None:
     return "list" if pc.any(_matches(values, "list")).as_py() else "text"
 
 
+def spoilt_number(cells: pa.Array, decimal_comma: bool, numbers_before: int) -> int | None:
+    """Where most cells are numbers, the first that is neither a number nor a code such as A12."""
+    bare = _bare(cells, decimal_comma)
+    numbers = _matches(bare, "float")
+    if numbers.true_count + numbers_before <= numbers.false_count:
+        return None
+    codes = pc.match_substring_regex(pc.utf8_trim_whitespace(cells), r"^[\w+\-]*$")
+    position = pc.index(pc.or_(numbers, codes), False).as_py()
+    return None if position < 0 else position
+
+
 def common_kind(kinds: Iterable[str | None]) -> str | None:
     found = set(kinds) - {None}
     if len(found) > 1:
@@ -76,7 +87,7 @@ def common_kind(kinds: Iterable[str | None]) -> str | None:
         return found.pop() if found else None
     if "list" in found:
         return "list"
-    return max(found, key=_NUMBERS.index) if found <= set(_NUMBERS) else "text"
+    return max(found, key=NUMBERS.index) if found <= set(NUMBERS) else "text"
 
 
 def to_arrow(cells: Any) -> pa.Array:

@@ -34,7 +34,10 @@ def stream(
 ) -> Iterator[Any]:
     """A query's result as Arrow batches of at most `size` rows."""
     with plain_errors():
-        reader: Any = database.execute(query, parameters).to_arrow_reader(size)
+        for name, value in parameters.items():  # with parameters of its own, it would not stream
+            database.execute(f"SET VARIABLE {name} = $value", {"value": value})
+        relation = database.sql(re.sub(r"\$(\w+)", r"getvariable('\1')", query))
+        reader: Any = relation.to_arrow_reader(size)
         yield from reader
 
 
@@ -50,8 +53,10 @@ def plain_errors() -> Iterator[None]:
 def _plain_message(message: str) -> str:
     if line := re.search(r"CSV Error on Line: (\d+)", message):
         if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+            if re.search(r"Original Line:[ \t\r]*\n", message):
+                return f"line {line[1]} holds only spaces; delete them"
             more = "more" if int(counts[2]) > int(counts[1]) else counts[2]
-            return f"line {line[1]} has {more} cells, but the table has {counts[1]} columns"
+            return f"line {line[1]} does not have the table's {counts[1]} cells, but {more}"
         if "unicode" in message.lower():
             return f"line {line[1]} is not UTF-8; name the file's encoding with --encoding"
         if "unterminated quote" in message:
@@ -59,6 +64,10 @@ def _plain_message(message: str) -> str:
         if "Maximum line size" in message:
             return f"line {line[1]} is longer than {LONGEST_LINE >> 20} MiB"
         return f"line {line[1]} cannot be read as a row of the table"
+    if "Error when sniffing" in message or "newline" in message.lower().replace("_", " ").split():
+        return (
+            "it has an unclosed quote, or mixes Windows and Unix line ends; save it with one kind"
+        )
     if found := re.search(r"Malformed JSON.* in (line|record/value) (\d+): ([^.]*)", message):
         return f"{found[1].split('/')[0]} {found[2]} is not valid JSON ({found[3]})"
     return re.sub(r' ?(in |for )?(file )?"[^"]*/input"', "", message.splitlines()[0])

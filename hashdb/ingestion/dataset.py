@@ -97,6 +97,7 @@ def read_files(
     for role, given in sides.items():
         if given and len(given) != len(names):
             raise ValueError(f"got {len(given)} files of {role}s for {len(names)} files of rows")
+    blank = Kinds(None, None, {})
     with ExitStack() as cleanup:
         sources: dict[str, Source] = {}
         for number, name in enumerate(names):
@@ -111,12 +112,11 @@ def read_files(
             source = sources[file.key] = Source(file, own, settings, queries)
             if number == 0:  # the others are opened again, so that few are unpacked at a time
                 cleanup.enter_context(source.opened())
-            source.survey()
+            source.survey(kinds or blank)
             if progress and len(names) > 1:
                 progress("surveying files", number + 1, len(names))
         filled = [source for source in sources.values() if source.n_rows]
         _require_alike(filled)
-        blank = Kinds(None, None, {})
         found = reduce(Kinds.joined, (source.kinds for source in filled), blank)
         yield Dataset(filled, found.settled(kinds or blank), settings)
 

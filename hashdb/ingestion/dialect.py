@@ -23,7 +23,7 @@ from hashdb.ingestion.table import Shape
 _HEAD_ROWS = 100
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _LIST = re.compile(
-    r"(array\(|tensor\()?[\[({]\s*(np\.\w+\()?[-+]?(\.?\d|nan|inf)[^'\"]*[\])}]"
+    r"(array\(|tensor\()?(\[|[({](?=.*,))\s*(np\.\w+\()?[-+]?(\.?\d|nan|inf)[^'\"]*[\])}]"
     r"|[-+]?\d\.\d[\d.eE+\-]*([ ,]+[-+]?\d\.\d[\d.eE+\-]*){2,}"
 )
 _HEX = re.compile(r"(0x)?([0-9a-f]{2}){2,}", re.IGNORECASE)

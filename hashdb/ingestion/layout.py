@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from hashdb.ingestion.escaping import CODE, ID, LABEL, VECTOR
 from hashdb.ingestion.options import ReadOptions, as_list
-from hashdb.ingestion.table import Table
+from hashdb.ingestion.table import KindsByName, Table
 
 _USUAL_VECTORS = (VECTOR, "vectors", "embedding", "embeddings", "x", "train")
+_UNNAMED = re.compile(r"(unnamed|column)\d+")
 _ROW_NUMBERS = re.compile(r"unnamed\d+|Unnamed: \d+|__index_level_\d+__|index")
 
 
@@ -86,6 +87,12 @@ def choose_layout(table: Table, options: ReadOptions, queries: bool) -> Layout:
             f"name; rename it, or add --ignore-column {LABEL}"
         )
     return Layout(vector, code, id, label, [] if queries else rest)
+
+
+def without_blanks(layout: Layout, kinds: KindsByName) -> Layout:
+    """Without columns of no name and no value, as a separator at each line's end makes."""
+    blank = [name for name in layout.metadata if not kinds[name] and _UNNAMED.fullmatch(name)]
+    return replace(layout, metadata=[name for name in layout.metadata if name not in blank])
 
 
 def side_column(table: Table, role: str, given: str | None) -> str:

@@ -116,7 +116,7 @@ def _numbers(name: str, cells: pa.Array) -> np.ndarray:
     _refuse_gaps(name, cells)
     if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         if is_text(cells.type):
-            cells = pc.ascii_trim_whitespace(cells)
+            cells = pc.ascii_trim(cells, " \t\r\n\"'")
         try:
             cells = cells.cast(pa.float32())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

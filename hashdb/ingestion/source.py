@@ -13,7 +13,7 @@ from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.cells import as_kind, is_list, is_text, to_arrow
 from hashdb.ingestion.escaping import CODE, metadata_name, unescape
 from hashdb.ingestion.files import TEXT_FORMATS, InputFile
-from hashdb.ingestion.layout import choose_layout, matching, side_column
+from hashdb.ingestion.layout import choose_layout, matching, side_column, without_blanks
 from hashdb.ingestion.matrices import codes_from_column, vectors_from_column, vectors_from_columns
 from hashdb.ingestion.options import ReadOptions
 from hashdb.ingestion.readers import naming, open_table
@@ -54,16 +54,21 @@ class Source:
             finally:
                 self._tables = None
 
-    def survey(self) -> None:
+    def survey(self, stored: Kinds) -> None:
         """Find `layout`, `n_rows`, `kinds`, and the widths `n_features` and `code_bytes`."""
         with self.opened() as tables, naming(self.name):
             table = tables["rows"]
-            layout = self.layout = choose_layout(table, self._options, self._queries)
+            layout = choose_layout(table, self._options, self._queries)
             self.n_rows, found = table.survey(layout.fields)
             self.is_archive = table.heights is not None
             if table.heights is not None:
                 self.n_rows = table.heights[layout.matrices[0]]
-            found |= dict.fromkeys(matching(table, self._options.text_column), "text")
+            as_text = matching(table, self._options.text_column)
+            found |= dict.fromkeys(as_text, "text")
+            for name in layout.metadata:
+                if name in table.spoilt and name not in (*as_text, *stored.columns):
+                    raise table.spoilt[name]
+            layout = self.layout = without_blanks(layout, found)
             self._columns = {"id": layout.id, "label": layout.label}
             own = {
                 role: _role_kind(found[name], self.file)
@@ -139,7 +144,7 @@ class Source:
         sides: dict[str, "_Column"],
         kinds: Kinds,
     ) -> Batch:
-        table = tables["rows"]
+        table, unlabeled = tables["rows"], self._options.unlabeled
         metadata = {
             stored: _typed(name, chunk[name], kinds.columns[stored], table)
             for name in self.layout.metadata
@@ -149,12 +154,13 @@ class Source:
         for role, name in self._columns.items():
             if name is not None:
                 cells = sides[role].take(len(batch)) if role in sides else chunk[name]
-                owner = tables.get(role, table)
-                with naming(self._sides.get(role, self.file).name, start):
+                owner, file = tables.get(role, table), self._sides.get(role, self.file)
+                with naming(file.name, start):
                     if role == "id":
                         batch = replace(batch, ids=_ids(name, cells, kinds.id, owner))
                     else:
-                        labels = _labels(name, cells, kinds.label, owner, self._options.unlabeled)
+                        trim = file.format in TEXT_FORMATS and self.layout.code != CODE
+                        labels = _labels(name, cells, kinds.label, owner, unlabeled, trim)
                         batch = replace(batch, labels=labels)
         return batch
 
@@ -223,12 +229,20 @@ def _ids(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:
     return ids
 
 
-def _labels(name: str, cells: Any, kind: str | None, table: Table, unlabeled: Any) -> pa.Array:
-    """One label or one list of them for each row. An indicator matrix becomes lists."""
+def _labels(
+    name: str, cells: Any, kind: str | None, table: Table, unlabeled: Any, trim: bool
+) -> pa.Array:
+    """One label or one list of them for each row. An indicator matrix becomes lists.
+
+    `trim` drops the spaces around typed labels, which would make classes of their own.
+    """
     if isinstance(cells, np.ndarray) and cells.ndim > 1:
         labels = pa.array(parse_labels(cells, len(cells)).to_array().tolist())
     else:
         labels = _typed(name, cells, kind, table)
+    if trim and is_text(labels.type):
+        labels = pc.utf8_trim_whitespace(labels)
+        labels = pc.if_else(pc.equal(labels, ""), None, labels)
     if unlabeled is None or labels.null_count == len(labels):
         return labels
     if is_list(labels.type):

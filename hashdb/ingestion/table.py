@@ -1,7 +1,7 @@
 """What every file reader gives: named columns, read in chunks of rows."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, SupportsInt
 
 Shape = Literal["floats", "integers", "number", "other"]
@@ -35,7 +35,8 @@ class Table:
     `survey(names)` gives the number of rows and the kinds of those columns, judged on every row.
     `read(names, size)` yields those columns in chunks of at most `size` rows.
     `heights` is set where the columns are separate arrays, which may differ in length, and then
-    it tells the number of rows.
+    it tells the number of rows. A survey notes in `spoilt` the cell that alone keeps a column of
+    numbers from being one.
     """
 
     shapes: dict[str, Shape]
@@ -45,3 +46,4 @@ class Table:
     heights: dict[str, int] | None = None
     decimal_comma: bool = False
     escaped: bool = False
+    spoilt: dict[str, BadRow] = field(default_factory=dict)

@@ -6,6 +6,7 @@ SQL here is built from positions only; paths and names travel as parameters.
 import glob
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -15,11 +16,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.ingestion.cells import common_kind, kind_of_text
+from hashdb.arguments import brief
+from hashdb.ingestion.cells import NUMBERS, common_kind, kind_of_text, spoilt_number
 from hashdb.ingestion.database import CSV_OPTIONS, connect, plain_errors, stream
 from hashdb.ingestion.dialect import read_dialect
 from hashdb.ingestion.options import ReadOptions
-from hashdb.ingestion.table import Chunks, KindsByName, Shape, Table
+from hashdb.ingestion.table import BadRow, Chunks, KindsByName, Shape, Table
 
 _SURVEY_ROWS = 1 << 16
 _SURVEY_BYTES = 1 << 25
@@ -110,18 +112,30 @@ def open_json(path: Path) -> Iterator[Table]:
 def _text_table(
     shapes: dict[str, Shape], read: Any, row_bytes: int, decimal_comma: bool, escaped: bool
 ) -> Table:
+    spoilt: dict[str, BadRow] = {}
+
     def survey(names: list[str]) -> tuple[int, KindsByName]:
         n_rows, kinds = 0, dict.fromkeys(names)
         counted = names or list(shapes)[:1]
         for chunk in read(counted, min(_SURVEY_ROWS, _SURVEY_BYTES // (row_bytes + 1) + 1)):
+            for name in (name for name in names if kinds[name] != "text"):
+                cells, before = chunk[name], n_rows if kinds[name] in NUMBERS else 0
+                kinds[name] = common_kind([kinds[name], kind_of_text(cells, decimal_comma)])
+                if kinds[name] == "text" and not escaped:
+                    row = spoilt_number(cells, decimal_comma, before)
+                    if row is not None:
+                        spoilt[name] = BadRow(n_rows + row, _spoilt(name, cells[row].as_py()))
             n_rows += len(chunk[counted[0]])
-            for name in names:
-                if kinds[name] != "text":
-                    found = kind_of_text(chunk[name], decimal_comma)
-                    kinds[name] = common_kind([kinds[name], found])
         return n_rows, kinds
 
-    return Table(shapes, survey, read, row_bytes, decimal_comma=decimal_comma, escaped=escaped)
+    return Table(shapes, survey, read, row_bytes, None, decimal_comma, escaped, spoilt)
+
+
+def _spoilt(name: str, cell: str) -> str:
+    return (
+        f"column {name!r} has numbers, but also {brief(cell)}; write that as a plain number, "
+        f"or keep the column as text with --text-column {shlex.quote(name)}"
+    )
 
 
 def _unpadded(cells: pa.Array) -> pa.Array:

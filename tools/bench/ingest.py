@@ -1,0 +1,131 @@
+"""Time `hashdb ingest` against just reading and encoding the same file, and watch its memory.
+
+python -m tools.bench.ingest [--rows N] [--runs N] [--folder PATH]
+
+Both sides are new processes on a warm page cache, and each time is the best of the runs. Memory
+is the peak of the resident pages that no file backs. Ten times the rows are ten hard links.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hashdb import ILH, HashIndex
+from tools.bench.data import scratch, shuffled_ids
+from tools.bench.timing import count, describe_machine, duration, row, table
+
+WIDTH, CLASSES, CHUNK = 384, 100, 100_000
+READ_AND_ENCODE = """
+import sys
+import numpy as np
+from hashdb import Encoder
+
+model, file = Encoder.load(sys.argv[1]), sys.argv[2]
+if file.endswith(".npy"):
+    model.encode(np.load(file, mmap_mode="r"))
+else:
+    from pyarrow.parquet import ParquetFile
+
+    for batch in ParquetFile(file).iter_batches(8192, columns=sys.argv[3:]):
+        model.encode(batch["vector"].flatten().to_numpy().reshape(len(batch), -1))
+"""
+
+
+def write_inputs(folder, n_rows):
+    """Vectors around class centres as .npy and Parquet, and the default model trained on them."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((CLASSES, WIDTH), np.float32) / 2
+    labels, ids = rng.integers(CLASSES, size=n_rows), shuffled_ids(n_rows)
+    X = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (n_rows, WIDTH))
+    writer = None
+    for start in range(0, n_rows, CHUNK):
+        some = slice(start, start + CHUNK)
+        X[some] = centres[labels[some]] + rng.standard_normal(X[some].shape, np.float32)
+        vectors = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(X[some]).ravel()), WIDTH)
+        columns = {"id": ids[some], "label": labels[some], "price": rng.random(len(vectors))}
+        part = pa.table(columns | {"vector": vectors})
+        writer = writer or pq.ParquetWriter(folder / "rows.parquet", part.schema)
+        writer.write_table(part)
+    writer.close()
+    ILH(random_state=0).fit(X[:20_000], labels[:20_000]).save(folder / "model")
+
+
+def run(*arguments):
+    """The seconds and the peak private memory of a Python process."""
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as child:
+        watched = psutil.Process(child.pid)
+        while child.poll() is None:
+            memory = watched.memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+            time.sleep(0.01)
+    if child.returncode:
+        raise SystemExit(f"{arguments} failed")
+    return time.perf_counter() - start, peak
+
+
+def ingest(folder, files, options, n_rows):
+    index = folder / "index"
+    shutil.rmtree(index, ignore_errors=True)
+    HashIndex.create(index, ILH.load(folder / "model")).close()
+    measured = run("-m", "hashdb", "ingest", index, *files, *options)
+    with HashIndex.open(index) as filled:
+        assert len(filled) == n_rows
+    return measured
+
+
+def ten_links(file):
+    links = [file.with_stem(f"link{number}") for number in range(10)]
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.hardlink_to(file)
+    return links
+
+
+def measure(folder, n_rows, runs):
+    others = ["id", "label", "price"]
+    cases = [
+        (".npy", "rows.npy", []),
+        ("Parquet, vectors alone", "rows.parquet", others),
+        ("Parquet with text ids, labels and a float column", "rows.parquet", None),
+    ]
+    print(f"{count(n_rows)} × {WIDTH} float32, the default model at 64 bits")
+    table("Input", "Read and encode", "`hashdb ingest`", "Ratio", "Memory", "At 10× the rows")
+    for title, name, ignored in cases:
+        file, whole = folder / name, ignored is None
+        options = [f"--ignore-column={column}" for column in ignored or ()]
+        plain = ("-c", READ_AND_ENCODE, folder / "model", file, "vector", *others * whole)
+        pairs = [(run(*plain), ingest(folder, [file], options, n_rows)) for _ in range(runs)]
+        theirs, ours = (min(pair[side][0] for pair in pairs) for side in (0, 1))
+        memory = [max(pair[1][1] for pair in pairs)]
+        if not whole:  # the links would repeat the ids
+            memory.append(ingest(folder, ten_links(file), options, 10 * n_rows)[1])
+        sizes = [f"{n_bytes / 1e6:.0f} MB" for n_bytes in memory] + ["not run"] * whole
+        row(title, duration(theirs), duration(ours), f"{ours / theirs:.2f}×", *sizes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="keep the input files here, for later runs")
+    arguments = parser.parse_args()
+    describe_machine("pyarrow")
+    with scratch() as temporary:
+        folder = arguments.folder / str(arguments.rows) if arguments.folder else temporary
+        if not (folder / "model").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            write_inputs(folder, arguments.rows)
+        measure(folder, arguments.rows, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
