@@ -165,7 +165,9 @@ def ingest(
                 index, files, upsert=upsert, again=again, progress=progress, **reading
             )
         else:
-            report = index.ingest(list(files), upsert=upsert, progress=progress, **reading)
+            report = index.ingest(
+                list(files), upsert=upsert, again=again, progress=progress, **reading
+            )
         rows = len(index)
     skipped = f"Skipped {counted(report.skipped, 'row')} from an earlier run; --again reads them."
     conclude(

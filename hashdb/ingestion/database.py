@@ -64,10 +64,10 @@ def _plain_message(message: str) -> str:
         if "Maximum line size" in message:
             return f"line {line[1]} is longer than {LONGEST_LINE >> 20} MiB"
         return f"line {line[1]} cannot be read as a row of the table"
-    if "Error when sniffing" in message or "newline" in message.lower().replace("_", " ").split():
+    if "Error when sniffing" in message or "invalid state" in message:
         return (
             "it has an unclosed quote, or mixes Windows and Unix line ends; save it with one kind"
         )
-    if found := re.search(r"Malformed JSON.* in (line|record/value) (\d+): ([^.]*)", message):
-        return f"{found[1].split('/')[0]} {found[2]} is not valid JSON ({found[3]})"
+    if found := re.search(r"Malformed JSON.*?\d: ([^.]*)", message):
+        return f"it is not valid JSON ({found[1]})"
     return re.sub(r' ?(in |for )?(file )?"[^"]*/input"', "", message.splitlines()[0])

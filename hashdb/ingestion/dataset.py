@@ -116,12 +116,12 @@ def read_files(
             if progress and len(names) > 1:
                 progress("surveying files", number + 1, len(names))
         filled = [source for source in sources.values() if source.n_rows]
-        _require_alike(filled)
+        require_alike(filled)
         found = reduce(Kinds.joined, (source.kinds for source in filled), blank)
         yield Dataset(filled, found.settled(kinds or blank), settings)
 
 
-def _require_alike(sources: list[Source]) -> None:
+def require_alike(sources: list[Source]) -> None:
     def shape(source: Source) -> str:
         parts = [
             source.n_features and f"vectors of {source.n_features} numbers",

@@ -4,11 +4,12 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from hashdb.arguments import Progress, brief
+from hashdb.encoder import Encoder
 from hashdb.errors import DuplicateIdError, HashDBError
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Batch, Kinds
@@ -27,7 +28,18 @@ from hashdb.ingestion.table import InputError
 from hashdb.results import Checkpoint
 
 T = TypeVar("T")
-_OPTIMIZE_SHARE = 4  # the input must be a quarter of the index to pay for organising all of it
+OPTIMIZE_SHARE = 4  # the input must be a quarter of the index to pay for organising all of it
+
+
+class Target(Protocol):
+    """What decides which rows fit an index, whether it is local or sharded."""
+
+    @property
+    def model(self) -> Encoder | None: ...
+    @property
+    def id_kind(self) -> str | None: ...
+    @property
+    def keep_vectors(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ def load(
     index: HashIndex, data: Dataset, upsert: bool, again: bool, progress: Progress | None
 ) -> IngestReport:
     for source in data.sources:
-        _require_fit(index, source, upsert)
+        require_fit(index, source, upsert)
     positions = [index.checkpoint(checkpoint_name(source)) for source in data.sources]
     if upsert and all(map(is_finished, data.sources, positions)):
         again = True  # nothing to resume, and other writes may have replaced these rows since
@@ -79,18 +91,18 @@ def load(
             with closing(_read_ahead(_pending(source, data.kinds, start, upsert))) as pending:
                 for batch, position in pending:
                     checkpoint = Checkpoint(checkpoint_name(source), position, stored)
-                    _write(index, source, _usable(index, batch, data), upsert, checkpoint)
+                    _write(index, source, usable(index, batch, data), upsert, checkpoint)
                     stored, added = position, added + len(batch)
                     if progress:
                         progress("adding", done + position["rows"], total)
         done += source.n_rows
-    if _OPTIMIZE_SHARE * total >= len(index):  # else the writes above have organised enough
+    if OPTIMIZE_SHARE * total >= len(index):  # else the writes above have organised enough
         index.optimize(progress=progress)
     layout = str(data.sources[0].layout) if data.sources else ""
     return IngestReport(added, total - added, len(data.sources), layout)
 
 
-def _require_fit(index: HashIndex, source: Source, upsert: bool) -> None:
+def require_fit(index: Target, source: Source, upsert: bool) -> None:
     model, problem = index.model, None
     if not source.has_ids and (upsert or index.id_kind == "text"):
         reason = "upsert needs them" if upsert else "the index has text ids"
@@ -130,7 +142,7 @@ def _read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
             yield item
 
 
-def _usable(index: HashIndex, batch: Batch, data: Dataset) -> Batch:
+def usable(index: Target, batch: Batch, data: Dataset) -> Batch:
     """Of both vectors and codes, the model encodes the vectors, unless the codes were asked for."""
     if batch.vectors is None or batch.codes is None:
         return batch

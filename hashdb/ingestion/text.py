@@ -79,7 +79,9 @@ def open_json(path: Path) -> Iterator[Table]:
     """An object or a list of numbers on each line, or one array of them."""
     with path.open(encoding="utf-8-sig") as file:
         is_array = re.match(r"\s*\[\s*[\[{]", file.read(1024))
-    rows = f"read_json_objects($path, format = '{'array' if is_array else 'newline_delimited'}')"
+    # A bad line comes as NULL, so that its row can be named; DuckDB's own count is off by one.
+    form = "'array'" if is_array else "'newline_delimited', ignore_errors = true"
+    rows = f"read_json_objects($path, format = {form})"
     source = {"path": glob.escape(str(path))}
     with connect() as database:
         query = f"SELECT json_structure(json), count(*) FROM {rows} GROUP BY ALL ORDER BY 2 DESC, 1"
@@ -87,6 +89,10 @@ def open_json(path: Path) -> Iterator[Table]:
             found = database.execute(query, source).fetchall()
         if not found:
             raise ValueError("it is empty")
+        if any(structure is None for structure, _ in found):
+            query = f"SELECT row_number() OVER () FROM {rows} QUALIFY json IS NULL LIMIT 1"
+            row = database.execute(query, source).fetchall()[0][0]
+            raise BadRow(row - 1, "it is not one whole JSON value in UTF-8 on a line of its own")
         structures = [json.loads(structure) for structure, _ in found]
         n_rows = sum(count for _, count in found)
         bare = not isinstance(structures[0], dict)
