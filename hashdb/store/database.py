@@ -10,7 +10,7 @@ import resource
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -169,7 +169,7 @@ class Database:
                 return
             self.close_file()
             self._snapshot = None
-            with system_errors(self.path):
+            with system_errors(self.path), suppress(lmdb.MapResizedError):  # then `use` retries
                 _make_room()
                 self.folder.require_in_place()
                 self.file = _files[self.folder.identity] = DataFile(self.path, self.access, room)

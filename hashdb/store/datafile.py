@@ -2,8 +2,6 @@
 
 import os
 import resource
-import subprocess
-import sys
 import weakref
 from contextlib import suppress
 from enum import IntEnum
@@ -14,6 +12,7 @@ import lmdb
 from hashdb.errors import CorruptIndexError, HashDBError, IndexNotFoundError, StorageError
 from hashdb.store.lockfile import MAX_READERS, Presence, reserve_space
 from hashdb.store.locks import identity
+from hashdb.store.tree import find_damage
 
 DATA_FILE = "data.mdb"
 MIN_MAP_BYTES = 16 << 30  # address space only; rarely outgrown, and thousands fit in a process
@@ -29,13 +28,6 @@ _DAMAGE = (
     lmdb.PageNotFoundError,
     lmdb.VersionMismatchError,
 )
-_READ_EVERYTHING = """
-import lmdb, resource, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-env = lmdb.open(sys.argv[1], readonly=True, lock=sys.argv[2] == "lock", lib_version=0)
-for _ in env.begin(buffers=True).cursor():
-    pass
-"""
 
 
 class Access(IntEnum):
@@ -96,13 +88,17 @@ class DataFile:
         if self._known_size == 0:  # LMDB would make a new database of it
             raise damaged(folder, f"{DATA_FILE} is empty")
         self._presence: Presence | None = None
-        self.env = open_lmdb(folder, access, room)
+        try:
+            self.env = open_lmdb(folder, access, room)
+        except lmdb.Error:
+            self._check_tree()  # damage can look like a lack of memory
+            raise
         try:
             self.page_bytes = self.env.stat()["psize"]
-            self.check_length()
+            self.env.reader_check()
+            with self.env.begin():
+                self._check_tree()
             if access > Access.IMMUTABLE:
-                self.env.reader_check()
-                self.env.begin().abort()
                 self._presence = Presence(folder)
                 self._presence.hold()
         except BaseException:
@@ -128,18 +124,14 @@ class DataFile:
             raise IndexNotFoundError(f"{path} was replaced or deleted while open; close and reopen")
 
     def check_length(self) -> None:
-        """Refuse a file that ends before the pages of its newest commit.
+        """Refuse a file that ends before the pages of its newest commit. Call it in a transaction.
 
         LMDB leaves free pages at the end unwritten. `cover_pages` mends that after each commit,
-        so a short file is either truncated or was caught between the two. Only reading it can
-        tell, and that must not risk this process.
+        so a short file is either truncated or was caught between the two. Its trees tell which.
         """
         needed, size = self._used_bytes(), self.size()
         if size < needed:
-            lock = "lock" if self.access > Access.IMMUTABLE else "no lock"
-            command = [sys.executable, "-P", "-c", _READ_EVERYTHING, str(self.folder), lock]
-            if subprocess.run(command, capture_output=True, check=False).returncode:
-                raise damaged(self.folder, f"{DATA_FILE} is truncated to {size} of {needed} bytes")
+            self._check_tree()
         self._known_size = size
 
     def settle(self) -> None:
@@ -162,6 +154,10 @@ class DataFile:
         """Copy the newest commit without its free pages."""
         (folder / DATA_FILE).unlink(missing_ok=True)  # of a try that found the map outgrown
         self.env.copy(os.fsencode(folder), compact=True)  # type: ignore[arg-type]
+
+    def _check_tree(self) -> None:
+        if damage := find_damage(self._descriptor):
+            raise damaged(self.folder, f"{DATA_FILE}: {damage}")
 
     def _used_bytes(self) -> int:
         return (self.env.info()["last_pgno"] + 1) * self.page_bytes

@@ -93,7 +93,7 @@ def decode_header(value: Any) -> Header:
                 f"{FORMAT_VERSION}; upgrade hashdb"
             )
         header = Header(**fields)
-        header.series = {name: Series(*entry) for name, entry in header.series.items()}
+        header.series = {name: Series._make(entry) for name, entry in header.series.items()}
         if version == FORMAT_VERSION and len(fields) == len(vars(header)) and _is_sound(header):
             return header
     except (ValueError, TypeError, AttributeError, msgpack.UnpackException):
@@ -127,6 +127,7 @@ def _is_sound(h: Header) -> bool:
         and all(f"{ZONES}{position}" in h.series for position in range(len(h.zones)))
         and all(f"{RUNS}{position}" in h.series for position in range(len(h.runs)))
         and h.series.get(CODES, Series(0, 0)).n_blocks == parts(h.n_rows, BLOCK_ROWS)
+        and len({entry.number for entry in h.series.values()}) == len(h.series)
         and all(
             entry.number < h.next_series and entry.n_blocks <= h.n_rows + 256
             for entry in h.series.values()
