@@ -1,6 +1,6 @@
 """Checks and conversions that several public calls share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,27 @@ Progress = Callable[[str, int, int | None], None]
 
 def whole_number(name: str, value: Any, low: int, high: int | None = None) -> int:
     """Return `value` as an int, or refuse it under its argument's `name`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, got {brief(value)}")
     if value < low or (high is not None and value > high):
         span = f"at least {low}" if high is None else f"from {low} to {high}"
-        raise ValueError(f"{name} must be {span}, got {value}")
+        raise ValueError(f"{name} must be {span}, got {brief(value)}")
     return int(value)
 
 
 def brief(value: Any) -> str:
     """A value's repr, cut to fit in an error message."""
-    text = repr(value.item() if isinstance(value, np.generic) else value)
+    plain = isinstance(value, np.generic) and value.dtype.kind not in "mM"
+    try:
+        text = repr(value.item() if plain else value)
+    except (RecursionError, ValueError):  # nested too deep, or too many digits
+        text = f"a huge {type(value).__name__}"
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def in_any_order(values: Any) -> Any:
+    """Let a set pass `as_column`, where order does not matter."""
+    return list(values) if isinstance(values, set | frozenset) else values
 
 
 def as_column(name: str, values: Any) -> np.ndarray:
@@ -31,9 +40,11 @@ def as_column(name: str, values: Any) -> np.ndarray:
     Anything but a plain numeric array comes back as Python objects, because NumPy's own
     conversion would turn `[1, "a"]` into text and large integers beside a gap into floats.
     """
-    if isinstance(values, range):
+    if isinstance(values, range) and max(abs(values.start), abs(values.stop)) < 2**53:
         return np.arange(values.start, values.stop, values.step)
-    if isinstance(values, str | bytes | dict) or not hasattr(values, "__iter__"):
+    if isinstance(values, set | frozenset):
+        raise TypeError(f"{name} is a set, which has no order to match the rows; pass a list")
+    if isinstance(values, str | bytes | bytearray | Mapping) or not hasattr(values, "__iter__"):
         raise TypeError(f"{name} must have one entry per row, got {brief(values)}")
     if np.ma.isMaskedArray(values):
         values = values.tolist()

@@ -80,6 +80,11 @@ def _as_bytes(codes: Any, width: int) -> np.ndarray:
     if array.dtype == object and array.ndim == 1:
         if isinstance(array[0], str | bytes | bytearray):
             return _from_strings([_one_code(code) for code in array])
+        if all(type(code) is int for code in array) and max(array) > 255:
+            raise ValueError(
+                f"codes hold {brief(max(array))}, which is not a byte; pass 64-bit hashes as "
+                "np.array(hashes, np.uint64)"
+            )
         try:
             array = np.array(array.tolist())
         except ValueError:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashdb.arguments import as_column, brief
+from hashdb.arguments import as_column, brief, in_any_order
 from hashdb.filters import LABEL_FIELD
 from hashdb.labels import Labels, parse_labels
 from hashdb.store.header import MAX_LABELS_PER_ROW
-from hashdb.values import DTYPES, Values, kind_of, parse_values
+from hashdb.values import DTYPES, Values, is_missing, kind_of, parse_values
 
 MAX_ID_CHARACTERS = 4096
 MAX_TEXT_CHARACTERS = 1_000_000
@@ -26,7 +26,7 @@ class Field(NamedTuple):
 
 def parse_ids(ids: Any, kind: str | None) -> np.ndarray:
     """Ids as int64, or as text in an object array. `kind` is the index's, if it has one yet."""
-    values = parse_values("ids", [ids] if _is_scalar(ids) else ids)
+    values = parse_values("ids", [ids] if _is_scalar(ids) else in_any_order(ids))
     if len(values) == 0:
         return np.empty(0, DTYPES[kind or "int"])
     if not values.present.all():
@@ -41,7 +41,7 @@ def parse_ids(ids: Any, kind: str | None) -> np.ndarray:
 
 
 def parse_new_ids(ids: Any, kind: str | None, n_rows: int) -> np.ndarray:
-    parsed = parse_ids(ids, kind)
+    parsed = parse_ids(ids if _is_scalar(ids) else as_column("ids", ids), kind)
     if len(parsed) != n_rows:
         raise ValueError(f"got {len(parsed)} ids for {n_rows} rows; pass one for each row")
     if parsed.dtype == object:
@@ -69,7 +69,10 @@ def parse_row_labels(labels: Any, n_rows: int, single: bool, unlabeled: Any) -> 
         return None
     if _is_scalar(labels):
         labels = [labels] * n_rows
-    elif single and isinstance(labels, list | tuple | set) and len(labels) != 1:
+    elif single and (
+        isinstance(labels, set | frozenset)
+        or (isinstance(labels, list | tuple) and len(labels) != 1)
+    ):
         labels = [labels]
     parsed = parse_labels(labels, n_rows, unlabeled)
     if parsed.counts.max(initial=0) > MAX_LABELS_PER_ROW:
@@ -115,7 +118,7 @@ def _from_dicts(dicts: list[Any], n_rows: int) -> dict[str, Field]:
 
 def _column(name: str, column: Any, n_rows: int) -> Values:
     what = f"column {brief(name)}"
-    if column is None or _is_scalar(column):
+    if is_missing(column) or _is_scalar(column):
         values = parse_values(what, [column])[np.zeros(n_rows, np.int64)]
     else:
         values = parse_values(what, column)
@@ -132,6 +135,8 @@ def _check_names(names: list[Any]) -> None:
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"a column's name must be text, got {brief(name)}")
+        if names.count(name) > 1:
+            raise ValueError(f"two metadata columns are named {brief(name)}; rename one")
         if name == LABEL_FIELD:
             raise ValueError(
                 "the column name 'label' is reserved; pass it as labels=, or rename it"

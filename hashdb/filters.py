@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashdb.arguments import as_column, brief
+from hashdb.arguments import as_column, brief, in_any_order
 from hashdb.values import INT64_MAX, is_missing, kind_of
 
 LABEL_FIELD = "label"
@@ -123,7 +123,7 @@ def _test(field: str, kind: str | None, operator: Any, operand: Any) -> Filter:
     if operator in ("$in", "$nin"):
         if isinstance(operand, str | bytes | Mapping) or not isinstance(operand, Iterable):
             raise TypeError(f"{operator} on {brief(field)} takes a list, got {brief(operand)}")
-        among = is_one_of(field, kind, as_column(operator, operand).tolist())
+        among = is_one_of(field, kind, as_column(operator, in_any_order(operand)).tolist())
         return among if operator == "$in" else Not(among)
     everything = has_value(field, kind)
     if operator == "$exists":

@@ -85,6 +85,8 @@ def parse_labels(labels: Any, n_rows: int, unlabeled: Any = None) -> Labels:
 
     None and NaN mean no label, and so does the value `unlabeled`, such as scikit-learn's -1.
     """
+    if not (unlabeled is None or np.isscalar(unlabeled)):
+        raise TypeError(f"unlabeled must be one value, such as -1, got {brief(unlabeled)}")
     if isinstance(labels, Labels):
         parsed = labels
     elif hasattr(labels, "tocoo"):

@@ -90,7 +90,7 @@ def kind_of(cls: type) -> str | None:
         ("float", (float, np.floating)),
         ("text", (str,)),
     ):
-        if issubclass(cls, types):
+        if issubclass(cls, types) and cls is not np.timedelta64:  # an integer to NumPy
             return kind
     return None
 
