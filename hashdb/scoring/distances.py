@@ -38,23 +38,13 @@ def fill_distances(columns: np.ndarray, query: np.ndarray, distances: np.ndarray
 
 @helper
 def first_reaching(counts: np.ndarray, k: int) -> int:
-    """The distance that holds the k-th row, given how many rows lie at each."""
-    distance, within = 0, counts[0]
-    while within < k:
-        distance += 1
+    """The distance that holds the k-th row, given how many rows lie at each. Clears `counts`."""
+    cutoff = within = 0
+    for distance in range(len(counts)):
         within += counts[distance]
-    return distance
-
-
-@helper
-def find_cutoff(distances: np.ndarray, most: int, k: int) -> int:
-    """The k-th smallest of `distances`, none of which is above `most`."""
-    if most == 0:
-        return 0
-    counts = np.zeros(most + 1, np.int64)
-    for distance in distances:
-        counts[distance] += 1
-    return first_reaching(counts, k)
+        cutoff += within < k
+        counts[distance] = 0
+    return cutoff
 
 
 @helper

@@ -98,7 +98,9 @@ def _score_candidates(
         # Allocating here is as fast as in the kernel, and spares a second of compiling.
         scores, room = np.zeros(rows.bits.shape[1]), len(rows.bits) + 1
         lists = np.empty(len(sizes), np.int16), np.empty(room, np.uint32), np.empty(room, np.int16)
-        work = (*lists, cutoffs, scores)
+        counts = np.zeros(rows.length + _BAND, np.int64)
+        tables = np.empty((2, 2, _BAND, len(scores)), np.int32)
+        work = (*lists, counts, *tables, cutoffs, scores)
         _score_batch(cells, members, batch_inputs, order[batch], k, queries.own, work)
         return scores
 
@@ -152,24 +154,23 @@ def _score_batch(
     cell_words, cell_sizes, cell_ones = cells
     row_bits, row_sizes, cell_of_row, masks = members
     words, query_bits, kinds, bands, worth = queries
-    distances, near, near_distances, cutoffs, scores = work
-    n_bits = row_bits.shape[1]
-    rows = hits = np.zeros((2, _BAND, n_bits), np.int32)
+    distances, near, near_distances, counts, rows, hits, cutoffs, scores = work
     band = cutoff = -1
-    for query in batch:
+    for position in range(len(batch)):
+        query = batch[position]
         if bands[query] != band:
             band = bands[query]
             fill_distances(cell_words, words[query], distances)
             count = _list_cells(distances, cutoffs[query] + 1, near, near_distances)
-            cutoff = _cell_cutoff(
-                near[:count], near_distances, cell_sizes, cutoffs[query] + 1, k + own
-            )
-            rows = _sum_band(near[:count], near_distances, cell_sizes, cell_ones, cutoff, own)
+            for place in range(count):
+                counts[near_distances[place]] += cell_sizes[near[place]]
+            cutoff = first_reaching(counts, k + own)
+            _sum_band(near, near_distances, count, cell_sizes, cell_ones, cutoff, own, rows)
             mask = masks[kinds[query]]
             count = _list_relevant(distances, cell_of_row, mask, cutoff + 1, near, near_distances)
-            hits = _sum_band(near[:count], near_distances, row_sizes, row_bits, cutoff, own)
+            _sum_band(near, near_distances, count, row_sizes, row_bits, cutoff, own, hits)
         cutoffs[query] = cutoff
-        for bit in range(n_bits):
+        for bit in range(len(scores)):
             value = query_bits[query, bit]
             low = int(rows[value, 1, bit] < k)
             rows_before, hits_before = rows[value, low, bit], hits[value, low, bit]
@@ -189,7 +190,7 @@ def _list_cells(
         count += np.uint64(distances[cell] <= radius)
     for position in range(count):
         near_distances[position] = distances[near[position]]
-    return count
+    return np.int64(count)
 
 
 @helper
@@ -210,50 +211,42 @@ def _list_relevant(
             near[count], near_distances[count] = row, distance
             count += np.uint64(distance <= radius)
             word &= word - 1
-    return count
-
-
-@helper
-def _cell_cutoff(
-    near: np.ndarray, near_distances: np.ndarray, sizes: np.ndarray, radius: int, k: int
-) -> int:
-    counts = np.zeros(radius + 1, np.int64)
-    for position in range(len(near)):
-        counts[near_distances[position]] += sizes[near[position]]
-    return first_reaching(counts, k)
+    return np.int64(count)
 
 
 @helper
 def _sum_band(
     near: np.ndarray,
     near_distances: np.ndarray,
+    count: int,
     sizes: np.ndarray,
     source: np.ndarray,
     cutoff: int,
     own: int,
-) -> np.ndarray:
+    within: np.ndarray,
+) -> None:
     """At [value, level, bit], the rows within `cutoff - 1 + level` of a query once `bit` is added,
     if the query has `value` there: those that were nearer, and those at that level that agree.
     """
-    n_bits = source.shape[1]
-    within = np.zeros((2, _BAND, n_bits), np.int32)
-    counts = np.zeros(_BAND + 1, np.int64)
-    start = address_of(source)
-    for position in range(len(near)):
-        coming = start + n_bits * np.int64(near[min(position + _AHEAD, len(near) - 1)])
-        for offset in range(0, min(n_bits, 256), 64):
-            prefetch(coming + offset)
-        member, level = near[position], near_distances[position] - cutoff + 1
-        if level < _BAND:
-            counts[max(level + 1, 0)] += sizes[member]
-            if level >= 0:
-                for bit in range(n_bits):
-                    within[1, level, bit] += source[member, bit]
-    nearer = counts[0]
+    n_bits, start, nearer = source.shape[1], address_of(source), 0
     for level in range(_BAND):
-        skipped = own if cutoff - 1 + level >= 0 else 0
+        within[0, level, 0] = 0  # the level's rows, until the last loop
         for bit in range(n_bits):
-            within[0, level, bit] = nearer + counts[level + 1] - within[1, level, bit] - skipped
-            within[1, level, bit] += nearer - skipped
-        nearer += counts[level + 1]
-    return within
+            within[1, level, bit] = 0
+    for position in range(count):
+        coming = start + n_bits * np.int64(near[min(position + _AHEAD, count - 1)])
+        for line in range(min((n_bits + 63) // 64, 4)):
+            prefetch(coming + 64 * line)
+        member, level = near[position], near_distances[position] - cutoff + 1
+        if level < 0:
+            nearer += sizes[member]
+        elif level < _BAND:
+            within[0, level, 0] += sizes[member]
+            for bit in range(n_bits):
+                within[1, level, bit] += source[member, bit]
+    for level in range(_BAND):
+        size, before = within[0, level, 0], nearer - (own if cutoff - 1 + level >= 0 else 0)
+        for bit in range(n_bits):
+            within[0, level, bit] = before + size - within[1, level, bit]
+            within[1, level, bit] += before
+        nearer += size

@@ -9,7 +9,7 @@ from hashdb.arguments import brief
 from hashdb.codes import as_words
 from hashdb.jit import kernel
 from hashdb.labels import Labels
-from hashdb.scoring.distances import fill_distances, find_cutoff, query_batches, word_columns
+from hashdb.scoring.distances import fill_distances, first_reaching, query_batches, word_columns
 from hashdb.threads import map_threads
 
 
@@ -108,20 +108,29 @@ def by_neighbours(
     distinct, kinds = np.unique(as_words(query_codes), axis=0, return_inverse=True)
     columns = word_columns(codes)
     masks = np.zeros((len(distinct), -(-len(codes) // 64)), np.uint64)
-    map_threads(
-        lambda batch: _mark_nearest(columns, distinct[batch], k + own, masks[batch]),
-        query_batches(len(distinct)),
-        threads,
-    )
+
+    def mark(batch: slice) -> None:
+        work = np.empty(len(codes), np.int16), np.zeros(64 * len(columns) + 1, np.int64)
+        _mark_nearest(columns, distinct[batch], k + own, work, masks[batch])
+
+    map_threads(mark, query_batches(len(distinct)), threads)
     return Queries(query_codes, kinds.ravel(), masks, own)
 
 
 @kernel
-def _mark_nearest(columns: np.ndarray, queries: np.ndarray, k: int, masks: np.ndarray) -> None:
-    distances = np.empty(columns.shape[1], np.int16)
+def _mark_nearest(
+    columns: np.ndarray,
+    queries: np.ndarray,
+    k: int,
+    work: tuple[np.ndarray, ...],
+    masks: np.ndarray,
+) -> None:
+    distances, counts = work
     for query in range(len(queries)):
         fill_distances(columns, queries[query], distances)
-        cutoff = find_cutoff(distances, 64 * len(columns), k)
+        for row in range(len(distances)):
+            counts[distances[row]] += 1
+        cutoff = first_reaching(counts, k)
         for row in range(len(distances)):
             if distances[row] <= cutoff:
                 masks[query, row >> 6] |= np.uint64(1) << np.uint64(row & 63)

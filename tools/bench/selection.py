@@ -5,7 +5,6 @@ linear in the queries, so it runs on a few of them and is extrapolated.
 """
 
 import argparse
-import time
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from hashdb.jit import kernel
 from hashdb.labels import parse_labels
 from hashdb.prune import select_bits_greedily
 from hashdb.threads import core_count, map_threads
+from tools.bench.timing import describe_machine, duration, once, ratio, row, table
 from tools.datasets import fashion_mnist
 
 POOL, KEPT, ROWS, QUERIES, K = 200, 32, 58_000, 2000, 1000
@@ -26,8 +26,8 @@ def hits_with_each_bit(columns, query, distances, relevant, candidates, k):
     hits = np.zeros(len(columns))
     for bit in candidates:
         counts = np.zeros((len(columns) + 1, 2), np.int64)
-        for row in range(len(distances)):
-            counts[distances[row] + (columns[bit, row] ^ query[bit]), relevant[row]] += 1
+        for i in range(len(distances)):
+            counts[distances[i] + (columns[bit, i] ^ query[bit]), relevant[i]] += 1
         room = k
         for distance in range(len(counts)):
             wrong, right = counts[distance, 0], counts[distance, 1]
@@ -58,16 +58,11 @@ def papers_loop(codes, y, query_codes, query_y, picks, threads):
         left[bit] = False
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=core_count())
     threads = parser.parse_args().threads
+    describe_machine()
     X, y, Xq, yq = fashion_mnist(QUERIES)
     X, y = X[:ROWS], y[:ROWS]
     model = ILH(POOL, random_state=0).fit(X, y)
@@ -86,11 +81,12 @@ def main() -> None:
     picks = select(few)
     sample = (codes, y, query_codes[:few], yq[:few])
     papers_loop(*sample, picks[:1], threads)  # compiles
-    paper = timed(papers_loop, *sample, picks, threads) * QUERIES / few
-    ours = timed(select, QUERIES)
-    print(f"{KEPT} of {POOL} bits, {QUERIES:,} queries, {ROWS:,} rows, {threads} threads")
-    print(f"on {few} queries, each of hashdb's picks is a best bit by the paper's loop")
-    print(f"hashdb {ours:.2f} s, paper's loop {paper:.0f} s (extrapolated): {paper / ours:.0f}x")
+    paper = once(papers_loop, *sample, picks, threads) * QUERIES / few
+    ours = once(select, QUERIES)
+    print(f"On {few} queries, each of hashdb's picks is a best bit by the paper's loop.")
+    table("Selection", "Threads", "hashdb", "Paper's loop, extrapolated", "Ratio")
+    work = f"{KEPT} of {POOL} bits, {QUERIES:,} queries, {ROWS:,} rows"
+    row(work, threads, duration(ours), duration(paper), ratio(paper, ours))
 
 
 if __name__ == "__main__":
