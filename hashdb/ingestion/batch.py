@@ -1,12 +1,13 @@
 """Rows on their way from a file into an index, and the kinds that their columns take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from hashdb.ingestion.cells import common_kind
+from hashdb.ingestion.table import BadRow
 
 
 class Kinds(NamedTuple):
@@ -44,7 +45,7 @@ _AS_LABEL: dict[str | None, str] = {"int": "int", "whole": "int"}
 
 @dataclass(frozen=True)
 class Batch:
-    """Checked rows of one file, from its row `start` on. `vectors` are finite float32."""
+    """Rows of one file, from its row `start` on."""
 
     start: int
     vectors: np.ndarray | None
@@ -62,6 +63,18 @@ class Batch:
         vectors, codes, ids, labels = (None if part is None else part[rows] for part in parts)
         metadata = {name: column[rows] for name, column in self.metadata.items()}
         return Batch(self.start + (rows.start or 0), vectors, codes, ids, labels, metadata)
+
+    def checked(self) -> "Batch":
+        """The batch with its vectors as finite float32, or BadRow."""
+        if self.vectors is None:
+            return self
+        with np.errstate(over="ignore"):
+            vectors = np.ascontiguousarray(self.vectors, np.float32)
+        if not np.isfinite(vectors).all():
+            row, column = np.argwhere(~np.isfinite(vectors))[0]
+            problem = f"number {column + 1} of the vector is {self.vectors[row, column]}"
+            raise BadRow(row, f"{problem}; mend or remove the row")
+        return replace(self, vectors=vectors)
 
     def arguments(self) -> dict[str, Any]:
         """The keywords of `HashIndex.add` and `upsert`."""

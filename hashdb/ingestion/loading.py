@@ -16,6 +16,7 @@ from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.exporting import exported_model
 from hashdb.ingestion.options import Files, PathLike
+from hashdb.ingestion.readers import naming
 from hashdb.ingestion.resuming import (
     ChangedFileError,
     Position,
@@ -85,18 +86,19 @@ def load(
     if upsert and all(map(is_finished, data.sources, positions)):
         again = True  # nothing to resume, and other writes may have replaced these rows since
     added, done, total = 0, 0, data.n_rows
+    bulk = OPTIMIZE_SHARE * total >= len(index) + total
     for source, stored in zip(data.sources, positions, strict=True):
         start = None if again or (upsert and added) else stored  # a later file's rows must win
         if not is_finished(source, start):
             with closing(_read_ahead(_pending(source, data.kinds, start, upsert))) as pending:
                 for batch, position in pending:
                     checkpoint = Checkpoint(checkpoint_name(source), position, stored)
-                    _write(index, source, usable(index, batch, data), upsert, checkpoint)
+                    _write(index, source, usable(index, batch, data), upsert, checkpoint, bulk)
                     stored, added = position, added + len(batch)
                     if progress:
                         progress("adding", done + position["rows"], total)
         done += source.n_rows
-    if OPTIMIZE_SHARE * total >= len(index):  # else the writes above have organised enough
+    if bulk:  # else the writes above have organised enough
         index.optimize(progress=progress)
     layout = str(data.sources[0].layout) if data.sources else ""
     return IngestReport(added, total - added, len(data.sources), layout)
@@ -126,11 +128,11 @@ def _pending(
     source: Source, kinds: Kinds, start: Position | None, upsert: bool
 ) -> Generator[tuple[Batch, Position], None, None]:
     try:
-        yield from batches_after(source, kinds, start)
+        yield from batches_after(source, kinds, start, checked=False)
     except ChangedFileError:
         if not upsert:
             raise
-        yield from batches_after(source, kinds, None)
+        yield from batches_after(source, kinds, None, checked=False)
 
 
 def _read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
@@ -152,10 +154,11 @@ def usable(index: Target, batch: Batch, data: Dataset) -> Batch:
 
 
 def _write(
-    index: HashIndex, source: Source, batch: Batch, upsert: bool, checkpoint: Checkpoint
+    index: HashIndex, source: Source, batch: Batch, upsert: bool, checkpoint: Checkpoint, bulk: bool
 ) -> None:
     try:
-        (index.upsert if upsert else index.add)(**batch.arguments(), checkpoint=checkpoint)
+        write = index.upsert if upsert else index.add
+        write(**batch.arguments(), checkpoint=checkpoint)
     except DuplicateIdError:
         assert batch.ids is not None
         ids = np.asarray(batch.ids)
@@ -169,5 +172,7 @@ def _write(
     except HashDBError:
         raise
     except (ValueError, TypeError) as error:
+        with naming(source.name, batch.start):
+            batch.checked()  # the index has checked the vectors, but cannot name the file's row
         rows = f"rows {batch.start + 1} to {batch.start + len(batch)}"
         raise InputError(f"{source.name}, {rows}: {error}") from None

@@ -39,7 +39,7 @@ def is_finished(source: Source, position: Position | None) -> bool:
 
 
 def batches_after(
-    source: Source, kinds: Kinds, position: Position | None
+    source: Source, kinds: Kinds, position: Position | None, checked: bool = True
 ) -> Generator[tuple[Batch, Position], None, None]:
     """The rows past `position`, each batch with the position after it."""
     done, digest = position["rows"] if position else 0, _Digest()
@@ -49,7 +49,7 @@ def batches_after(
     )
     if source.n_rows < done:
         raise changed
-    with closing(source.batches(kinds)) as batches:
+    with closing(source.batches(kinds, checked)) as batches:
         for batch in batches:
             if position and batch.start < done:
                 old, batch = batch[: done - batch.start], batch[done - batch.start :]

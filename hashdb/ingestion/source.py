@@ -19,7 +19,6 @@ from hashdb.ingestion.options import ReadOptions
 from hashdb.ingestion.readers import naming, open_table
 from hashdb.ingestion.table import BadRow, Chunk, InputError, Table
 from hashdb.labels import parse_labels
-from hashdb.vectors import parse_vectors
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 1 << 18
@@ -87,7 +86,8 @@ class Source:
                 self.n_features = None if vectors is None else vectors.shape[1]
                 self.code_bytes = None if codes is None else codes.shape[1]
 
-    def batches(self, kinds: Kinds) -> Generator[Batch, None, None]:
+    def batches(self, kinds: Kinds, checked: bool = True) -> Generator[Batch, None, None]:
+        """Unless `checked`, vectors stay as they are stored, for a caller that checks them."""
         with self.opened() as tables:
             table, start = tables["rows"], 0
             size = self._options.batch_size or self._batch_rows(table)
@@ -108,6 +108,8 @@ class Source:
                             name: cells[: self.n_rows - start] for name, cells in chunk.items()
                         }
                         batch = self._batch(start, chunk, tables, sides, kinds)
+                        if checked:
+                            batch = batch.checked()
                     yield batch
                     start += len(batch)
 
@@ -173,7 +175,7 @@ class Source:
             columns = {name: chunk[name] for name in names}
             vectors = vectors_from_columns(columns, table.decimal_comma)
         codes = None if code is None else codes_from_column(code, chunk[code], self.code_bytes)
-        return None if vectors is None else _finite(vectors), codes
+        return vectors, codes
 
 
 class _Column:
@@ -197,21 +199,6 @@ class _Column:
 def _role_kind(kind: str | None, file: InputFile) -> str | None:
     """Typed floats are ints as pandas holds them; in text, 1e5 is not a number's spelling."""
     return "int" if kind == "float" and file.format not in TEXT_FORMATS else kind
-
-
-def _finite(vectors: np.ndarray) -> np.ndarray:
-    try:
-        return parse_vectors(vectors)[0].read(0, len(vectors))
-    except ValueError:
-        with np.errstate(over="ignore"):
-            bad = np.argwhere(~np.isfinite(vectors.astype(np.float32)))
-        if not len(bad):
-            raise
-        row, column = bad[0]
-        raise BadRow(
-            row,
-            f"number {column + 1} of the vector is {vectors[row, column]}; mend or remove the row",
-        ) from None
 
 
 def _typed(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:

@@ -22,7 +22,7 @@ from hashdb import ILH, HashIndex
 from tools.bench.data import scratch, shuffled_ids
 from tools.bench.timing import count, describe_machine, duration, row, table
 
-WIDTH, CLASSES, CHUNK = 384, 100, 100_000
+WIDTH, FACTORS, CLASSES, CHUNK = 384, 12, 10, 100_000
 READ_AND_ENCODE = """
 import sys
 import numpy as np
@@ -40,15 +40,21 @@ else:
 
 
 def write_inputs(folder, n_rows):
-    """Vectors around class centres as .npy and Parquet, and the default model trained on them."""
+    """Vectors around class centres as .npy and Parquet, and the default model trained on them.
+
+    They vary along few directions, as embeddings do, so their codes cluster and get organised.
+    """
     rng = np.random.default_rng(0)
-    centres = rng.standard_normal((CLASSES, WIDTH), np.float32) / 2
+    centres = 2 * rng.standard_normal((CLASSES, FACTORS), np.float32)
+    mixing = rng.standard_normal((FACTORS, WIDTH), np.float32)
     labels, ids = rng.integers(CLASSES, size=n_rows), shuffled_ids(n_rows)
     X = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (n_rows, WIDTH))
     writer = None
     for start in range(0, n_rows, CHUNK):
         some = slice(start, start + CHUNK)
-        X[some] = centres[labels[some]] + rng.standard_normal(X[some].shape, np.float32)
+        factors = centres[labels[some]]
+        factors += rng.standard_normal(factors.shape, np.float32)
+        X[some] = factors @ mixing + rng.standard_normal(X[some].shape, np.float32) / 4
         vectors = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(X[some]).ravel()), WIDTH)
         columns = {"id": ids[some], "label": labels[some], "price": rng.random(len(vectors))}
         part = pa.table(columns | {"vector": vectors})
