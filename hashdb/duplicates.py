@@ -106,9 +106,7 @@ def _close_codes(
     """Each pair of distinct codes within `radius`, a bounded number at a time."""
     if radius == 0 or len(codes) < 2:
         return
-    zoned = zone_searcher(
-        list(zone_blocks(codes, np.arange(len(codes)), n_bits)), len(codes), n_bits
-    )
+    zoned = zone_searcher(list(zone_blocks(as_words(codes), 0, n_bits)), len(codes), n_bits)
     flat = cache(lambda: flat_searcher(codes, n_bits))
 
     def searchers() -> Iterator[Searcher]:

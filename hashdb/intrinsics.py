@@ -14,7 +14,9 @@ from numba.core import cgutils
 from hashdb.jit import helper, intrinsic
 from hashdb.planes import MIN_DIGITS, TILE_BYTES
 
-_WORD = ir.IntType(64)
+LANES = 32  # codes that `close_lanes` compares at once
+
+_WORD, _HALF_WORD = ir.IntType(64), ir.IntType(32)
 _TILE = ir.VectorType(_WORD, TILE_BYTES // 8)
 _ZERO = ir.Constant(_TILE, None)
 
@@ -104,6 +106,17 @@ def at_least(_: Any, digits: Any, n_digits: Any, value: Any, invert: Any, out: A
     return _on_integers(_at_least, 5)
 
 
+@intrinsic
+def close_lanes(
+    _: Any, codes: Any, stride: Any, query: Any, n_words: Any, cutoff: Any, out: Any
+) -> Any:
+    """A bit for each of LANES codes within `cutoff` of a query. Their distances go to `out`.
+
+    All are in uint32 words. The codes' first words are adjacent, and the next `stride` bytes on.
+    """
+    return _on_integers(_close_lanes, 6)
+
+
 def _tile_at(builder: Any, address: Any, index: Any = None) -> Any:
     if index is not None:
         address = builder.add(address, builder.mul(index, _WORD(TILE_BYTES)))
@@ -111,18 +124,38 @@ def _tile_at(builder: Any, address: Any, index: Any = None) -> Any:
 
 
 def _prefetch(builder: Any, address: Any) -> Any:
-    flag = ir.IntType(32)
-    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(
-        function, [builder.inttoptr(address, cgutils.voidptr_t), flag(0), flag(3), flag(1)]
-    )
+    place = builder.inttoptr(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *map(_HALF_WORD, (0, 3, 1)))
     return address
 
 
-def _broadcast(builder: Any, word: Any) -> Any:
-    first = builder.insert_element(_ZERO, word, _WORD(0))
-    return builder.shuffle_vector(first, _ZERO, ir.VectorType(ir.IntType(32), _TILE.count)(None))
+def _broadcast(builder: Any, word: Any, count: int = _TILE.count) -> Any:
+    zero = ir.VectorType(word.type, count)(None)
+    first = builder.insert_element(zero, word, _WORD(0))
+    return builder.shuffle_vector(first, zero, ir.VectorType(_HALF_WORD, count)(None))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _close_lanes(builder: Any, *arguments: Any) -> Any:
+    codes, stride, query, n_words, cutoff, out = arguments
+    lanes = ir.VectorType(_HALF_WORD, LANES)
+    query = builder.inttoptr(query, _HALF_WORD.as_pointer())
+    total = cgutils.alloca_once_value(builder, lanes(None))
+    with cgutils.for_range(builder, n_words) as loop:
+        address = builder.add(codes, builder.mul(loop.index, stride))
+        theirs = builder.load(builder.inttoptr(address, lanes.as_pointer()), align=1)
+        mine = _broadcast(builder, builder.load(builder.gep(query, [loop.index])), LANES)
+        counts = _call(builder, f"llvm.ctpop.v{LANES}i32", lanes, builder.xor(theirs, mine))
+        builder.store(builder.add(builder.load(total), counts), total)
+    distances = builder.load(total)
+    builder.store(distances, builder.inttoptr(out, lanes.as_pointer()), align=1)
+    cutoffs = _broadcast(builder, builder.trunc(cutoff, _HALF_WORD), LANES)
+    close = builder.bitcast(builder.icmp_signed("<=", distances, cutoffs), ir.IntType(LANES))
+    return builder.zext(close, _WORD)
 
 
 def _add_planes(builder: Any, *arguments: Any) -> Any:
@@ -204,11 +237,7 @@ def _at_least(builder: Any, *arguments: Any) -> Any:
     always = _broadcast(builder, builder.sext(builder.icmp_signed("<=", value, _WORD(0)), _WORD))
     marks = builder.xor(builder.or_(builder.load(carry), always), _broadcast(builder, invert))
     builder.store(marks, _tile_at(builder, out), align=1)
-    signature = ir.FunctionType(_WORD, [_TILE])
-    any_set = cgutils.get_or_insert_function(
-        builder.module, signature, "llvm.vector.reduce.or.v8i64"
-    )
-    return builder.call(any_set, [marks])
+    return _call(builder, "llvm.vector.reduce.or.v8i64", _WORD, marks)
 
 
 @helper

@@ -1,10 +1,15 @@
 """The one way that hashdb compiles a kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numba
 import numba.extending
+
+from hashdb.kernel_cache import KernelCache
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
@@ -16,10 +21,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     callers. Kernels spread over cores through `hashdb.threads`.
     """
     compiled = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # a read-only install with no writable cache folder
-        return compiled
+    with suppress(RuntimeError):  # a read-only install with no writable cache folder
+        compiled._cache = KernelCache(function)
     return compiled
 
 
@@ -28,6 +31,12 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return _njit(
         function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )
+
+
+def shared(function: F) -> F:
+    """A function that stays plain Python, and that kernels may call too."""
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.extending.register_jitable(**options)(function)
 
 
 def summing_helper(function: Callable[..., Any]) -> Any:

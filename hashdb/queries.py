@@ -19,7 +19,7 @@ from hashdb.store.columns import read_labels, read_metadata
 from hashdb.store.flags import live_bitmap
 from hashdb.store.ids import read_ids
 from hashdb.store.snapshot import View
-from hashdb.zoning import zone_addresses
+from hashdb.zoning import zone_table
 
 _ZONE_SHARE = 8  # zones serve filters that keep at least one row in this many
 
@@ -131,7 +131,7 @@ def _zone_searcher(view: View) -> Searcher:
     header, zoned_rows = view.header, sum(view.header.zones)
     blocks = code_blocks(view, slice(zoned_rows // BLOCK_ROWS, None))
     return Searcher(
-        header.n_bits, header.n_rows, blocks, _live(view), zone_addresses(view), zoned_rows
+        header.n_bits, header.n_rows, blocks, _live(view), zone_table(view), zoned_rows
     )
 
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from hashdb.arguments import Progress, brief
 from hashdb.encoder import Encoder
-from hashdb.planes import TILE_BYTES, TILE_ROWS, tile_codes
 from hashdb.reads import count_rows
-from hashdb.search.zones import HEAD, ROW_NUMBER_BYTES, block_bytes
+from hashdb.search.organise import zone_rows
 from hashdb.store.arrays import read_code_range
 from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, corrupt
 from hashdb.store.database import Database, Pin
@@ -73,16 +72,10 @@ def _verify_zones(view: View, position: int) -> None:
     times_seen = np.zeros(len(codes), np.int64)
     for number in range(header.series[name].n_blocks):
         block = view.block(name, number) or b""
-        head = np.frombuffer(block, HEAD, 1)[0]
-        if len(block) != block_bytes(n_bits, head["n_tiles"]):
-            raise corrupt(f"block {number} of {name} has the wrong size")
-        tiles = np.frombuffer(block, np.uint8, offset=block_bytes(n_bits, 0))
-        tiles = tiles.reshape(head["n_tiles"], -1, TILE_BYTES)
-        used = (np.arange(TILE_ROWS) < head["tiles"][: len(tiles), 1:]).ravel()
-        numbers = tiles[:, -ROW_NUMBER_BYTES // TILE_BYTES :].ravel().view("<u4")
-        rows = numbers[used].astype(np.int64) - start
+        found, rows = zone_rows(block, n_bits)
+        rows -= start
         inside = ((rows >= 0) & (rows < len(codes))).all()
-        if not inside or not np.array_equal(tile_codes(tiles[:, :n_bits])[used], codes[rows]):
+        if not inside or not np.array_equal(found, codes[rows]):
             raise corrupt(f"block {number} of {name} differs from the codes")
         np.add.at(times_seen, rows, 1)
     if (times_seen != 1).any():

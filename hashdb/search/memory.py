@@ -4,6 +4,7 @@ import numpy as np
 
 from hashdb.planes import BLOCK_ROWS, parts, scan_tiles
 from hashdb.search.searcher import Searcher
+from hashdb.search.zones import head_words
 
 
 def flat_searcher(codes: np.ndarray, n_bits: int) -> Searcher:
@@ -16,7 +17,9 @@ def flat_searcher(codes: np.ndarray, n_bits: int) -> Searcher:
 
 def zone_searcher(blocks: list[np.ndarray], n_rows: int, n_bits: int) -> Searcher:
     covered, addresses = parts(n_rows, BLOCK_ROWS) * BLOCK_ROWS, _addresses(blocks)
-    searcher = Searcher(n_bits, covered, addresses[:0], None, addresses, covered)
+    heads = [block[: 8 * head_words(n_bits)].view(np.int64) for block in blocks]
+    table = np.column_stack([addresses, heads])
+    searcher = Searcher(n_bits, covered, addresses[:0], None, table, covered)
     searcher.referenced.append(blocks)
     return searcher
 

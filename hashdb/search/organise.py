@@ -1,17 +1,26 @@
 """Split codes into zones of similar rows, and lay them out for `search.zones`."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hashdb.codes import as_words, unpack
+from hashdb.codes import code_bytes, unpack
 from hashdb.intrinsics import lowest_bit, popcount
 from hashdb.jit import helper, kernel
-from hashdb.planes import TILE_BYTES, TILE_ROWS, code_tiles, parts, scan_tiles
-from hashdb.search.zones import HEAD, MAX_TILES
+from hashdb.planes import code_tiles, parts
+from hashdb.search.zones import (
+    MAX_ZONES,
+    PADDING_BYTES,
+    STARTS_BYTES,
+    row_bytes,
+    starts_offset,
+    zones_offset,
+)
 
-ZONE_ROWS = 128
+ZONE_ROWS = 64
+_LEAST_FILL = 0.7
 _SAMPLE_WORDS = 2  # a split is chosen on 64 times as many rows
 _CANDIDATES = 64  # and among this many of the bits that vary
 _MIN_CORRELATION = 0.5
@@ -25,72 +34,65 @@ def looks_clustered(sample: np.ndarray, n_bits: int) -> bool:
     return bool((products**2).sum(axis=1).mean() - 1 - by_chance > _MIN_CORRELATION)
 
 
-def zone_blocks(codes: np.ndarray, rows: np.ndarray, n_bits: int) -> Iterator[np.ndarray]:
-    """The zone blocks for `codes`, whose row numbers `rows` ascend."""
-    words, order = as_words(codes).view(np.int64), rows.astype(np.uint32)
-    ends = np.zeros(len(codes) + 1, bool)
-    _split(words, order, ends, ZONE_ROWS)
-    bounds = np.flatnonzero(ends)
-    sizes = np.diff(bounds)
+def zone_blocks(words: np.ndarray, first_row: int, n_bits: int) -> Iterator[np.ndarray]:
+    """The zone blocks for consecutive rows. Their codes come `as_words`, and are reordered."""
+    words, order = words.view(np.int64), np.arange(first_row, first_row + len(words), dtype="u4")
+    depths = np.zeros(len(words) + 1, np.int16)
+    _split(words, order, depths, ZONE_ROWS)
+    bounds = np.flatnonzero(depths)
     ones = np.bitwise_and.reduceat(words, bounds[:-1])
     zeros = ~np.bitwise_or.reduceat(words, bounds[:-1])
-    places = np.empty(len(sizes), np.int64)
-    zone = 0
-    while zone < len(sizes):
-        here = slice(zone, zone + _place(sizes[zone:], places[zone:]))
-        span = slice(bounds[here.start], bounds[here.stop])
-        lanes = np.repeat(places[here] - bounds[here], sizes[here]) + np.arange(
-            span.start, span.stop
-        )
-        head = np.zeros((), HEAD)
-        head["n_zones"] = here.stop - here.start
-        head["zone_tile"][: head["n_zones"]] = places[here] // TILE_ROWS
-        tiles = _tiles(head, words[span], order[span], lanes, n_bits)
+    halves = words.view(np.uint32)[:, : parts(n_bits, 32)]
+    for first, stop in pairwise(_block_ends(depths[bounds])):
+        starts, span = bounds[first : stop + 1] - bounds[first], slice(bounds[first], bounds[stop])
+        agreed = ones[first:stop], zeros[first:stop]
+        head = np.concatenate([[stop - first, starts[-1]], *map(np.bitwise_and.reduce, agreed)])
+        columns = np.vstack([halves[span].T, order[span]])
+        zones = np.empty(columns.size, np.uint32)
+        zones[_places(starts, len(columns))] = columns
         yield np.concatenate(
-            [head.reshape(1).view(np.uint8), *_summaries(ones[here], zeros[here], n_bits), tiles]
+            [
+                _padded(head, starts_offset(n_bits)),
+                _padded(starts.astype(np.uint32), STARTS_BYTES),
+                *(code_tiles(bits.view(np.uint8), n_bits).ravel() for bits in agreed),
+                _padded(zones, zones.nbytes + PADDING_BYTES),
+            ]
         )
-        zone = here.stop
 
 
-def _summaries(ones: np.ndarray, zeros: np.ndarray, n_bits: int) -> list[np.ndarray]:
-    """The agreed bits of a whole block, padded to a plane's size, and the planes of its zones'."""
-    overall = np.concatenate([np.bitwise_and.reduce(bits) for bits in (ones, zeros)]).view(np.uint8)
-    planes = [code_tiles(bits.view(np.uint8), n_bits).ravel() for bits in (ones, zeros)]
-    return [overall, np.zeros(-len(overall) % TILE_BYTES, np.uint8), *planes]
+def zone_rows(block: bytes, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """The codes and row numbers in a block that `zone_blocks` made."""
+    n_zones, width = np.frombuffer(block, np.int64, 1)[0], row_bytes(n_bits) // 4
+    starts = np.frombuffer(block, np.uint32, n_zones + 1, starts_offset(n_bits)).astype(np.int64)
+    zones = np.frombuffer(block, np.uint32, offset=zones_offset(n_bits))
+    columns = np.ascontiguousarray(zones[_places(starts, width)].T)
+    return columns.view(np.uint8)[:, : code_bytes(n_bits)], columns[:, -1].astype(np.int64)
 
 
-def _tiles(
-    head: np.ndarray, words: np.ndarray, rows: np.ndarray, lanes: np.ndarray, n_bits: int
-) -> np.ndarray:
-    """Put each row in its lane, and note in `head` each tile's lowest row and its length."""
-    n_tiles = parts(int(lanes.max()) + 1, TILE_ROWS)
-    spread = np.zeros((n_tiles * TILE_ROWS, words.shape[1]), np.int64)
-    numbers = np.full((n_tiles, TILE_ROWS), 0xFFFFFFFF, "<u4")
-    spread[lanes], numbers.reshape(-1)[lanes] = words, rows
-    head["n_tiles"] = n_tiles
-    head["tiles"][:n_tiles, 0] = numbers.min(axis=1)
-    head["tiles"][:n_tiles, 1] = np.bincount(lanes // TILE_ROWS)
-    planes = scan_tiles(spread.view(np.uint8), n_bits).reshape(n_tiles, -1)
-    return np.concatenate([planes, numbers.view(np.uint8)], axis=1).ravel()
+def _places(starts: np.ndarray, width: int) -> np.ndarray:
+    """Where word w of each row lies, at `[w, row]`, when each zone has its rows word by word."""
+    sizes = np.diff(starts)
+    first_words = np.arange(starts[-1]) + np.repeat(starts[:-1] * (width - 1), sizes)
+    return first_words + np.arange(width)[:, None] * np.repeat(sizes, sizes)
 
 
-@kernel
-def _place(sizes: np.ndarray, places: np.ndarray) -> int:
-    """Give consecutive zones their first lanes in one block, and return how many fit."""
-    lane = 0
-    for zone in range(len(sizes)):
-        if lane % TILE_ROWS + sizes[zone] > TILE_ROWS:
-            lane += TILE_ROWS - lane % TILE_ROWS
-        if zone == TILE_ROWS or lane == MAX_TILES * TILE_ROWS:
-            return zone
-        places[zone] = lane
-        lane += sizes[zone]
-    return len(sizes)
+def _block_ends(depths: np.ndarray) -> Iterator[int]:
+    """Cut between zones that parted early, so that a block's zones agree on many bits."""
+    end, least = 0, int(_LEAST_FILL * MAX_ZONES)
+    yield end
+    while end + MAX_ZONES < len(depths) - 1:
+        end += MAX_ZONES - int(depths[end + MAX_ZONES : end + least : -1].argmin())
+        yield end
+    yield len(depths) - 1
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    return np.concatenate([array.view(np.uint8), np.zeros(size - array.nbytes, np.uint8)])
 
 
 @kernel
-def _split(words: np.ndarray, rows: np.ndarray, ends: np.ndarray, zone_rows: int) -> None:
-    """Reorder `words` and `rows` into zones, and mark in `ends` the positions between zones.
+def _split(words: np.ndarray, rows: np.ndarray, depths: np.ndarray, most_rows: int) -> None:
+    """Reorder `words` and `rows` into zones. Between two, `depths` gets the level of their split.
 
     A range is halved on one bit, keeping the rows' order, until it is small or all one code.
     """
@@ -99,14 +101,11 @@ def _split(words: np.ndarray, rows: np.ndarray, ends: np.ndarray, zone_rows: int
     stops = np.empty(64 * words.shape[1] + 2, np.int64)  # each level fixes one more bit
     start, depth = np.int64(0), 1
     stops[0] = len(rows)
-    ends[0] = True
+    depths[0] = depths[-1] = 1
     while depth:
         stop = stops[depth - 1]
-        bit = _best_bit(words, start, stop, columns) if stop - start > zone_rows else -1
+        bit = _best_bit(words, start, stop, columns) if stop - start > most_rows else -1
         if bit < 0:
-            for position in range(start + TILE_ROWS, stop, TILE_ROWS):
-                ends[position] = True
-            ends[stop] = True
             start, depth = stop, depth - 1
             continue
         left, right = start, 0
@@ -120,7 +119,7 @@ def _split(words: np.ndarray, rows: np.ndarray, ends: np.ndarray, zone_rows: int
             for word in range(words.shape[1]):
                 words[left + position, word] = spare_words[position, word]
             rows[left + position] = spare_rows[position]
-        stops[depth] = left
+        stops[depth], depths[left] = left, max(depths[start], depths[stop]) + 1
         depth += 1
 
 

@@ -18,7 +18,7 @@ from hashdb.search.tiles import (
     scan_tile,
     set_code,
 )
-from hashdb.search.zones import scratch_bytes, visit_zones
+from hashdb.search.zones import TOO_MUCH, scratch_bytes, visit_zones
 
 GROUP = 32  # queries that pass over a block while it is in the cache
 UNFINISHED = -1
@@ -46,7 +46,7 @@ def search(
     group = min(len(codes), GROUP if tickets else min(GROUP, (1 << 20) // k + 1))
     own_bytes = 8 * (2 * n_bits + 2 + capacity(k))
     scratch_start = (n_digits + 1) * TILE_BYTES
-    spare_start = scratch_start + scratch_bytes(n_bits, n_zone_blocks) // 8 * 8
+    spare_start = scratch_start + scratch_bytes(n_bits, n_digits, n_zone_blocks)
     own_start = spare_start + 8 * (257 + capacity(k))
     arena = np.empty(TILE_BYTES + own_start + group * own_bytes, np.uint8)
     queries = np.empty(group, QUERY)
@@ -67,7 +67,7 @@ def search(
             restart(query, radius)
             if n_zone_blocks:
                 work = visit_zones(query, code, zones, n_zone_blocks, room + scratch_start, budget)
-                query.given_up = work > budget
+                query.given_up = work == TOO_MUCH
         _scan_flat(queries, size, blocks, first_block, n_rows, tickets)
         for slot in range(size):
             query = queries[slot]
@@ -115,5 +115,5 @@ def _scan_block(query: Any, tile: int, following: int, block: int, n_rows: int) 
             for word in range(TILE_WORDS):
                 wanted |= words(query.allowed)[(row >> 6) + word]
         if wanted:
-            scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row), np.int64(0))
+            scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row))
         tile += tile_bytes

@@ -13,7 +13,7 @@ from hashdb.threads import map_threads, share
 _ALLOWED, _TICKETS = 3, 6  # places in a plan
 _THREAD_WORK = 100_000  # planes to scan, about 150 microseconds, that repay waking a thread
 _ZONE_WORK = 8_000  # the same measure for a typical query on zones
-_SPARE_TILES = 16  # zones give up after a third of their tiles and this many more
+_SPARE_WORK = 2_000  # zones give up after the work of a flat scan and this much more
 _NO_ZONES = np.empty(0, np.int64)
 _FIRST_RADIUS_K = 4096
 _TASK_HITS = 1 << 22
@@ -43,8 +43,8 @@ def join(pieces: list[Hits]) -> Hits:
 class Searcher:
     """Searches `n_rows` codes that lie in memory owned by the caller.
 
-    `zones` has the addresses of the zone blocks that cover the first `zoned_rows` rows, and
-    `blocks` those of the flat blocks after them. `allowed` has a bit for each row that may be
+    `zones` has the address and head of each zone block that covers the first `zoned_rows` rows,
+    and `blocks` the addresses of the flat blocks after them. `allowed` has a bit for each row that may be
     returned, padded to whole tiles.
     """
 
@@ -62,7 +62,7 @@ class Searcher:
         self._zoned = zoned_rows > 0
         bitmap = 0 if allowed is None else allowed.ctypes.data
         flat = (blocks.ctypes.data, zoned_rows // BLOCK_ROWS, 0)
-        budget = zoned_rows // TILE_ROWS // 3 + _SPARE_TILES
+        budget = zoned_rows // TILE_ROWS * code_planes(n_bits) + _SPARE_WORK
         zoned = (zones.ctypes.data, len(zones), budget)
         self._plan = np.array([n_bits, score_digits(n_bits), n_rows, bitmap, *flat, *zoned])
 

@@ -90,15 +90,10 @@ def restart(query: Any, radius: int) -> None:
 
 
 @helper
-def scan_tile(query: Any, tile: int, ahead: int, first_row: int, lanes: int, rows: int) -> int:
-    """Offer a tile's first `lanes` rows to the query, and return how many it looked at singly.
-
-    `rows` is the address of the lanes' uint32 row numbers, of which `first_row` is the lowest, or 0
-    if they count up from `first_row`.
-    """
+def scan_tile(query: Any, tile: int, ahead: int, first_row: int, lanes: int) -> None:
+    """Offer the query a tile's first `lanes` rows, whose numbers count up from `first_row`."""
     zeros = tile + query.n_bits * TILE_BYTES
     add_planes(tile, query.planes, query.n_planes, zeros, query.digits, query.n_digits, ahead)
-    looked_at = 0
     word = 0
     while word * 64 < lanes:
         # A tie at the cut-off loses to older rows, hence the subtraction of the row.
@@ -111,29 +106,23 @@ def scan_tile(query: Any, tile: int, ahead: int, first_row: int, lanes: int, row
             bits = words(query.marks)[word]
             if lanes - word * 64 < 64:
                 bits &= (1 << (lanes - word * 64)) - 1
-            if query.allowed and not rows:
+            if query.allowed:
                 bits &= words(query.allowed)[(first_row >> 6) + word]
             while bits:
                 lane = lowest_bit(bits)
                 bits &= bits - 1
-                looked_at += 1
                 row = first_row + word * 64 + lane
-                if rows:
-                    row = np.int64(pointer(rows, np.uint32)[word * 64 + lane])
-                    if query.allowed and not (words(query.allowed)[row >> 6] >> (row & 63)) & 1:
-                        continue
                 score = 0
                 for digit in range(query.n_digits):
                     score |= ((words(query.digits)[digit * TILE_WORDS + word] >> lane) & 1) << digit
                 key = (query.base + query.sign * score) << ROW_BITS | row
                 if 0 <= key < query.limit:
-                    _offer(query, key)
+                    offer(query, key)
             word += 1
-    return looked_at
 
 
 @helper
-def _offer(query: Any, key: int) -> None:
+def offer(query: Any, key: int) -> None:
     """Keep a hit, and lower the cut-off as far as the histogram of distances allows."""
     histogram = words(query.histogram)
     words(query.keys)[query.count] = key

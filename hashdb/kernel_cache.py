@@ -1,0 +1,40 @@
+"""numba's disk cache, made quick to load and aware of what a kernel takes from other files."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from xxhash import xxh3_64_hexdigest
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._fingerprint = _fingerprint(function.__module__)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """numba looks at the kernel's own file alone, so an upgrade could leave stale code."""
+        return super()._index_key(signature, codegen), self._fingerprint
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import its whole compiler, which doubles the time to a first result."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+@cache
+def _fingerprint(name: str) -> str:
+    """A hash of a module's source, and of the numbers and functions that it imports from hashdb."""
+    module: Any = sys.modules[name]
+    parts = [module.__loader__.get_data(module.__file__)]
+    for value in vars(module).values():
+        home = getattr(value, "__module__", None) or ""
+        if isinstance(value, int | float):
+            parts.append(repr(value).encode())
+        elif home != name and home.startswith("hashdb."):
+            parts.append(_fingerprint(home).encode())
+    return xxh3_64_hexdigest(b"\0".join(parts))
