@@ -23,16 +23,12 @@ class Panel:
     points: Sequence[int] = ()
     unit: str = "bits"
 
-    @property
-    def columns(self) -> list[str]:
-        return [f"{point:,} {self.unit}" for point in self.points]
-
     def __str__(self) -> str:
-        columns, series = self.columns, self.series
+        columns, series = [self.unit, *(f"{point:,}" for point in self.points)], self.series
         if self.kind == "spreads":
-            columns = ["mean", "deviation"]
+            columns = ["", "mean", "deviation"]
             series = {name: [np.mean(sample), np.std(sample)] for name, sample in series.items()}
-        rows = [["", *columns], ["---"] * (len(columns) + 1)]
+        rows = [columns, ["---"] * len(columns)]
         rows += [[name, *(f"{value:.3f}" for value in values)] for name, values in series.items()]
         lines = "".join(f"| {' | '.join(row)} |\n" for row in rows)
         return f"{self.title}: {self.measure}\n\n{lines}"

@@ -14,7 +14,7 @@ from tools.experiments.panels import Panel
 def draw(panels: Sequence[Panel], path: Path) -> None:
     columns = 2 if len(panels) == 4 else len(panels)
     rows = len(panels) // columns
-    size = max(min(5.2 * columns, 12), 6.5), 4.0 * rows
+    size = max(min(5.2 * columns, 12), 6.5), 4.5 * rows
     figure = Figure(size, dpi=80, layout="constrained")
     for panel, axes in zip(panels, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
         {"lines": _lines, "dots": _dots, "spreads": _spreads}[panel.kind](panel, axes)
@@ -26,22 +26,26 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
     image.quantize(128, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)  # a third of the size
 
 
+def _legend(axes) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False, fontsize=8)
+
+
 def _lines(panel: Panel, axes) -> None:
     for name, values in panel.series.items():
         axes.plot(panel.points, values, marker="o", markersize=3, label=name)
     axes.set(xscale="log", xlabel=panel.unit, ylabel=panel.measure)
     axes.set_xticks(panel.points, [f"{point:,}" for point in panel.points])
     axes.minorticks_off()
-    axes.legend(fontsize="small")
+    _legend(axes)
 
 
 def _dots(panel: Panel, axes) -> None:
     values = np.array(list(panel.series.values()))
-    for name, column, marker in zip(panel.columns, values.T, "ox", strict=True):
-        axes.plot(column, list(panel.series), marker, label=name)
+    for point, column, marker in zip(panel.points, values.T, "ox", strict=True):
+        axes.plot(column, list(panel.series), marker, label=f"{point:,} {panel.unit}")
     axes.set(xlabel=panel.measure)
     axes.invert_yaxis()
-    axes.legend(fontsize="small")
+    _legend(axes)
 
 
 def _spreads(panel: Panel, axes) -> None:
