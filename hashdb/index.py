@@ -23,7 +23,7 @@ from hashdb.store.datafile import Access, DataFile
 from hashdb.store.header import Header
 from hashdb.store.pages import verify_pages
 from hashdb.store.rows import read_rows
-from hashdb.store.writer import Writer, writers_lock, writing
+from hashdb.store.writer import Writer
 from hashdb.threads import core_count
 from hashdb.verification import verify
 from hashdb.zoning import organise
@@ -432,7 +432,7 @@ class HashIndex:
         """Give free space back to the file system. Refused while another process has the index."""
         database = self._writable_database()
         verify_pages(database)
-        with writers_lock(database):
+        with database.writing(lambda _: None):
             folders.shrink_database(database)
 
     def _insert(
@@ -473,7 +473,7 @@ class HashIndex:
         return self._read(lambda view: view.header)
 
     def _writing(self) -> AbstractContextManager[Writer]:
-        return writing(self._writable_database())
+        return self._writable_database().writing(Writer)
 
 
 def _absolute(path: PathLike) -> Path:

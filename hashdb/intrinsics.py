@@ -16,6 +16,9 @@ from hashdb.planes import MIN_DIGITS, TILE_BYTES
 
 LANES = 32  # codes that `close_lanes` compares at once
 
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""Widens a number in a kernel. Around a constant, it spares compiling a callee for that value."""
+
 _WORD, _HALF_WORD = ir.IntType(64), ir.IntType(32)
 _TILE = ir.VectorType(_WORD, TILE_BYTES // 8)
 _ZERO = ir.Constant(_TILE, None)

@@ -21,7 +21,6 @@ from hashdb.store.header import CODES, TRAINED, VECTORS
 from hashdb.store.ids import NOT_FOUND, find_rows, read_ids
 from hashdb.store.rows import append_rows, chunk_rows, drop_rows, read_rows, row_chunks
 from hashdb.store.writer import Writer
-from hashdb.vectors import parse_vectors
 from hashdb.zoning import drop_zones, organise
 
 if TYPE_CHECKING:
@@ -114,7 +113,7 @@ def _encode_batches(
             if not isinstance(batch, tuple | list) or len(batch) != 2:
                 raise TypeError(f"vectors= takes batches of (ids, X), got {brief(batch)}")
             rows = database.read(find_rows, parse_ids(batch[0], header.id_kind))
-            vectors = parse_vectors(batch[1], model.n_features)[0]
+            vectors = model.parse(batch[1])[0]
             if len(rows) != len(vectors):
                 raise ValueError(f"a batch has {len(rows)} ids for {len(vectors)} vectors")
             for start, chunk in vectors.chunks():

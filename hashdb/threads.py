@@ -1,13 +1,17 @@
 """Spread GIL-free work over the cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MOST_THREADS = os.cpu_count() or 1
 
 
 def core_count() -> int:
@@ -17,32 +21,74 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hashdb")
+class _Turn:
+    """One run of some work on another thread, unless it is ended before it starts."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self._work: Callable[[], Any] | None = work
+        self._running = threading.Lock()
+        self.results: list[Any] = []
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        with self._running:
+            try:
+                if self._work is not None:
+                    self.results.append(self._work())
+            except BaseException as error:
+                self.error = error
+
+    def end(self) -> None:
+        with self._running:
+            self._work = None
 
 
+class _Pool:
+    """Threads that wait for turns. A ThreadPoolExecutor's futures cost as much as a query."""
+
+    def __init__(self) -> None:
+        self.turns: SimpleQueue[_Turn] = SimpleQueue()
+        self._size = 0
+
+    def grow(self, size: int) -> int:
+        """Have `size` threads if the interpreter allows, and return how many of them there are."""
+        with suppress(RuntimeError):
+            while self._size < size:
+                threading.Thread(target=self._serve, name="hashdb", daemon=True).start()
+                self._size += 1
+        return min(size, self._size)
+
+    def _serve(self) -> None:
+        while True:
+            self.turns.get().run()
+
+
+_pool = cache(_Pool)
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
 
 
 def share(work: Callable[[], R], threads: int) -> list[R]:
     """Run `work` here and on up to `threads - 1` other threads, and return each run's result.
 
-    `work` must pull its tasks from a shared source until none is left, because a helper that has
-    not started by then is cancelled. No helper outlives the call, even after Ctrl-C: they read
-    memory that is only valid until then.
+    `work` must pull its tasks from a shared source until none is left, because a run that has not
+    started by then is dropped. No run outlives the call, even after Ctrl-C: they read memory that
+    is only valid until then.
     """
-    helpers: list[Future[R]] = []
+    pool = _pool()
+    turns = [_Turn(work) for _ in range(pool.grow(min(threads - 1, _MOST_THREADS)))]
     try:
-        for _ in range(threads - 1):
-            try:
-                helpers.append(_pool().submit(work))
-            except RuntimeError:  # the interpreter is exiting, or allows no more threads
-                break
-        own = work()
-        return [own, *(helper.result() for helper in helpers if not helper.cancel())]
+        for turn in turns:
+            pool.turns.put(turn)
+        results = [work()]
+        for turn in turns:
+            turn.end()
+            if turn.error is not None:
+                raise turn.error
+            results += turn.results
+        return results
     except BaseException:
-        wait([helper for helper in helpers if not helper.cancel()])
+        for turn in turns:
+            turn.end()
         raise
 
 

@@ -90,10 +90,10 @@ def insert(
     if batch.vectors is not None and batch.codes is None:
         require_model(model)
     if batch.vectors is not None and model is not None:
-        parse_vectors(batch.vectors, model.n_features)
+        model.parse(batch.vectors)
     if batch.vectors is not None and header.keep_vectors and batch.size:
         header.n_features = batch.vectors.n_features
-    ids = _next_ids(header, batch.size) if batch.ids is None else batch.ids
+    ids = next_ids(header, batch.size) if batch.ids is None else batch.ids
     if not upsert:
         batch.require_distinct_ids()
     stored = read(find_rows, ids) if batch.ids is not None else ids[:0]
@@ -136,7 +136,7 @@ def delete(writer: Writer, ids: Any, where: Any) -> int:
     return len(rows)
 
 
-def _next_ids(header: Header, count: int) -> np.ndarray:
+def next_ids(header: Header, count: int) -> np.ndarray:
     if header.id_kind == "text" and count:
         raise ValueError("this index has text ids, so every row needs one in ids=")
     if header.next_id + count > INT64_MAX + 1:
@@ -155,7 +155,7 @@ def _fit_columns(
         raise ValueError(f"an index has at most {MAX_COLUMNS} metadata columns")
     for name, (values, _) in fields.items():
         kind = header.columns.get(name) or values.kind
-        if (kind, values.kind) == ("int", "float") and values.present.any():
+        if (kind, values.kind) == ("int", "float"):
             kind = "float"
             _widen(writer, name)
         header.columns[name] = kind

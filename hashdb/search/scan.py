@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, take_ticket, words
+from hashdb.intrinsics import address_of, int64, take_ticket, words
 from hashdb.jit import helper, kernel
 from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import (
@@ -109,7 +109,7 @@ def _scan_block(query: Any, tile: int, following: int, block: int, n_rows: int) 
     # Short tiles pass too quickly for a prefetch of the next one to arrive in time.
     ahead = following - tile if query.n_bits <= 128 else tile_bytes
     for row in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, n_rows), TILE_ROWS):
-        wanted = np.int64(row < query.limit)  # else k older rows are at distance 0
+        wanted = int64(row < query.limit)  # else k older rows are at distance 0
         if wanted and query.allowed:
             wanted = 0
             for word in range(TILE_WORDS):

@@ -44,7 +44,7 @@ class Searcher:
     """Searches `n_rows` codes that lie in memory owned by the caller.
 
     `zones` has the address and head of each zone block that covers the first `zoned_rows` rows,
-    and `blocks` the addresses of the flat blocks after them. `allowed` has a bit for each row that may be
+    and `blocks` the addresses of all flat blocks. `allowed` has a bit for each row that may be
     returned, padded to whole tiles.
     """
 

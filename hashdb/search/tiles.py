@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import add_planes, at_least, lowest_bit, pointer, words
+from hashdb.intrinsics import add_planes, at_least, int64, lowest_bit, pointer, words
 from hashdb.jit import helper
 from hashdb.planes import TILE_BYTES
 
@@ -60,7 +60,7 @@ def capacity(k: int) -> int:
 
 @helper
 def code_bit(code: int, bit: int) -> int:
-    return (np.int64(pointer(code, np.uint8)[bit >> 3]) >> (7 - (bit & 7))) & 1
+    return (int64(pointer(code, np.uint8)[bit >> 3]) >> (7 - (bit & 7))) & 1
 
 
 @helper

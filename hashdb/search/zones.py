@@ -20,6 +20,7 @@ from hashdb.intrinsics import (
     add_planes,
     at_least,
     close_lanes,
+    int64,
     lowest_bit,
     pointer,
     popcount,
@@ -77,7 +78,7 @@ def visit_zones(query: Any, code: int, table: int, n_blocks: int, scratch: int, 
     """Offer the query every zoned row that can matter, and return the work done.
 
     A row of `table` is a block's address and a copy of its head. Returns TOO_MUCH early when the
-    bounds are too weak or the filter too strict for zones to beat a flat scan, which takes `budget`.
+    bounds are too weak or the filter too strict to beat a flat scan, whose work is `budget`.
     """
     n_bits, n_digits = query.n_bits, query.n_digits + 1
     n_words, entry_bytes = (n_bits + 63) >> 6, 8 + 8 * head_words(n_bits)
@@ -105,7 +106,7 @@ def visit_zones(query: Any, code: int, table: int, n_blocks: int, scratch: int, 
             agreed = words(table + block * entry_bytes + 24 + 8 * word)
             words(floors)[block] += popcount((agreed[0] & ~mine) | (agreed[n_words] & mine))
 
-    work = n_opened = low = high = np.int64(0)  # a round takes the bounds from low to high
+    work = n_opened = low = high = int64(0)  # a round takes the bounds from low to high
     while low <= query.cutoff:
         if 2 * work > budget and high < query.cutoff:
             return TOO_MUCH
@@ -122,14 +123,14 @@ def visit_zones(query: Any, code: int, table: int, n_blocks: int, scratch: int, 
                 used = max(words(block)[0] - 64 * word, 0)
                 words(state)[word] = -(1 << used) if used < 64 else 0
             work += 2 * n_bits
-        queued = np.int64(0)
+        queued = int64(0)
         for slot in range(n_opened):
             block, state = words(opened)[slot], states + slot * state_bytes
             if at_least(state + TILE_BYTES, n_digits, 2 * high + 1, -1, marks):
                 queued = _enqueue(block, n_bits, marks, state, queue, queued)
             if queued > _QUEUE - MAX_ZONES or slot == n_opened - 1:
                 work += _scan_queue(query, padded, queue, queued, low, distances)
-                queued = np.int64(0)
+                queued = int64(0)
                 if work > budget:
                     return TOO_MUCH
         low = high + 1
@@ -147,9 +148,9 @@ def _enqueue(block: int, n_bits: int, marks: int, seen: int, queue: int, queued:
         while fresh:
             zone = 64 * word + lowest_bit(fresh)
             fresh &= fresh - 1
-            start = np.int64(starts[zone])
+            start = int64(starts[zone])
             words(queue)[2 * queued] = block + zones_offset(n_bits) + start * row_bytes(n_bits)
-            words(queue)[2 * queued + 1] = np.int64(starts[zone + 1]) - start
+            words(queue)[2 * queued + 1] = int64(starts[zone + 1]) - start
             queued += 1
     return queued
 
@@ -173,7 +174,7 @@ def _scan_queue(query: Any, code: int, queue: int, queued: int, low: int, distan
         for first in range(0, size, LANES):
             cutoff = query.cutoff
             if first >= 4 * LANES:  # many rows with one code, of which the oldest win
-                cutoff = (query.limit - 1 - np.int64(rows[first])) >> ROW_BITS
+                cutoff = (query.limit - 1 - int64(rows[first])) >> ROW_BITS
                 if cutoff < low:
                     break
             work += _WORD_WORK * n_words
@@ -182,8 +183,8 @@ def _scan_queue(query: Any, code: int, queue: int, queued: int, low: int, distan
             while close:
                 lane = lowest_bit(close)
                 close &= close - 1
-                row = np.int64(rows[first + lane])
-                key = np.int64(pointer(distances, np.uint32)[lane]) << ROW_BITS | row
+                row = int64(rows[first + lane])
+                key = int64(pointer(distances, np.uint32)[lane]) << ROW_BITS | row
                 if key >= query.limit or (
                     query.allowed and not (words(query.allowed)[row >> 6] >> (row & 63)) & 1
                 ):

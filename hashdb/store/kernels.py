@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, at_least, pointer, words
+from hashdb.intrinsics import address_of, at_least, int64, pointer, words
 from hashdb.jit import helper, kernel
 from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
 
@@ -36,8 +36,8 @@ def _entries(block: int) -> int:
 def _text(entries: int, n_entries: int, entry: int) -> tuple[int, int]:
     """The address and length of a text entry."""
     offsets = pointer(entries, np.uint32)
-    start = np.int64(offsets[entry])
-    return entries + 4 * (n_entries + 1) + start, np.int64(offsets[entry + 1]) - start
+    start = int64(offsets[entry])
+    return entries + 4 * (n_entries + 1) + start, int64(offsets[entry + 1]) - start
 
 
 @kernel
@@ -181,8 +181,8 @@ def _bisect(block: int, bound: int) -> int:
             mine, theirs = size, length
             for byte in range(min(size, length)):
                 if pointer(text, np.uint8)[byte] != pointer(value, np.uint8)[byte]:
-                    mine = np.int64(pointer(text, np.uint8)[byte])
-                    theirs = np.int64(pointer(value, np.uint8)[byte])
+                    mine = int64(pointer(text, np.uint8)[byte])
+                    theirs = int64(pointer(value, np.uint8)[byte])
                     break
         else:
             mine, theirs = words(entries)[middle], value

@@ -90,11 +90,17 @@ class View:
             missing = np.unique(blocks[known == 0])
         for block in missing.tolist():
             payload = _payload(self.txn, name, series, block)
-            if payload is None:
-                table.addresses[block] = EMPTY
-            else:
+            if payload is not None:
                 table.sizes[block] = len(payload)
                 table.addresses[block] = np.frombuffer(payload, np.uint8).ctypes.data
+        if len(absent := missing[table.addresses[missing] == 0]):
+            # A damaged key also looks like a block that was left out. The series' size tells.
+            if not isinstance(blocks, slice) or blocks != slice(None):
+                return self.table(name)
+            table.sizes[absent] = 0
+            if table.sizes.sum() != series.n_bytes:
+                raise corrupt(f"a block of {name} is missing")
+            table.addresses[absent] = EMPTY
         table.complete = bool(table.addresses.all())
         return table
 

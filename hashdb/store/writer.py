@@ -4,12 +4,10 @@ Changes collect in memory. Past a limit, the blocks that no reader can reach yet
 early; the last commit adds the rest and the new header, which publishes them all at once.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, block_key, frame, split_key, unframe
-from hashdb.store.database import Database, system_errors
+from hashdb.store.database import Database
 from hashdb.store.header import Header, Series
 from hashdb.store.snapshot import View, read_block
 
@@ -17,7 +15,10 @@ STAGE_BYTES = 48 << 20
 
 
 class Writer:
-    """Edits `header` and blocks. Until `commit`, the database's reads show the state before."""
+    """Edits `header` and blocks. Until `commit`, the database's reads show the state before.
+
+    Get one from `database.writing(Writer)`. What is not committed when that block ends is dropped.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -76,21 +77,6 @@ class Writer:
         else:
             self._early[key] = value
             self._early_bytes += len(value or b"")
-
-
-@contextmanager
-def writers_lock(database: Database) -> Iterator[None]:
-    with ExitStack() as held:
-        with system_errors(database.path):
-            held.enter_context(database.folder.writing())
-        yield
-
-
-@contextmanager
-def writing(database: Database) -> Iterator[Writer]:
-    """The index's one writer. Whatever it has not committed when the block ends is discarded."""
-    with writers_lock(database):
-        yield Writer(database)
 
 
 def stray_keys(view: View) -> list[bytes]:
