@@ -46,8 +46,12 @@ def as_column(name: str, values: Any) -> np.ndarray:
         raise TypeError(f"{name} is a set, which has no order to match the rows; pass a list")
     if isinstance(values, str | bytes | bytearray | Mapping) or not hasattr(values, "__iter__"):
         raise TypeError(f"{name} must have one entry per row, got {brief(values)}")
+    if hasattr(values, "detach"):  # torch, which may track gradients or be bfloat16
+        values = (values.detach().double() if values.is_floating_point() else values).numpy()
     if np.ma.isMaskedArray(values):
         values = values.tolist()
+    elif hasattr(getattr(values, "type", None), "index_type") and values.null_count:
+        values = values.to_pylist()  # NumPy fills the gaps of an Arrow dictionary with values
     elif hasattr(values, "__array__"):
         array = np.asarray(values)
         filled_gaps = array.dtype.kind == "f" and not isinstance(values, np.ndarray)

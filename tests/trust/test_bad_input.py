@@ -231,6 +231,12 @@ def test_the_largest_integer_id_ends_automatic_ids(hashes):
     assert refuses(hashes, ValueError, "would pass", lambda: hashes.add(codes=CODES))
 
 
+def test_gaps_in_an_arrow_dictionary_stay_gaps(hashes):
+    column = pa.chunked_array([["red", None]]).dictionary_encode()
+    rows = hashes.get(hashes.add(codes=CODES, labels=column, metadata={"colour": column}))
+    assert rows.metadata == [{"colour": "red"}, {}] and rows.labels.tolist() == ["red", None]
+
+
 def test_a_set_is_welcome_where_order_does_not_matter(index):
     assert index.count({"mark": {"$in": {0, -1}}}) == 2
     assert set(index.search(X[0], ids={"item-3", "item-4"}).ids) == {"item-3", "item-4"}
