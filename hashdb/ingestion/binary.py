@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from shutil import copyfileobj
 from typing import Any
@@ -17,8 +18,11 @@ SOLE_COLUMN = "vector"
 
 
 @contextmanager
-def open_npy(path: Path) -> Iterator[Table]:
+def open_npy(path: Path, side: bool) -> Iterator[Table]:
+    """One dimension of numbers is a single row, unless they are ids, labels or 64-bit codes."""
     array = _map_npy(path)
+    if array.ndim == 1 and not side and array.dtype.kind in "fiu" and array.dtype.str[1:] != "u8":
+        array = array[None] if array.size else array[:, None]
     if array.dtype.names:
         yield _array_table({name: array[name] for name in array.dtype.names})
     else:
@@ -71,7 +75,7 @@ def open_vecs(path: Path, dtype: str) -> Iterator[Table]:
                 raise BadRow(odd[0], f"it has {chunk['width'][odd[0]]} values, row 1 has {width}")
             yield {SOLE_COLUMN: chunk["values"]}
 
-    yield Table(table.shapes, table.survey, read)
+    yield replace(table, read=read)
 
 
 @contextmanager

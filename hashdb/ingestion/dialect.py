@@ -71,7 +71,10 @@ def read_dialect(database: Connection, path: Path, options: ReadOptions) -> Dial
     start, (first, *rest) = min(filled), filled.values()
     header = options.header
     if header is None:
-        header = _is_header(first, sniff(delim=separator, skip=start, **lenient)[2])
+        sniffed = True
+        with suppress(ValueError):
+            sniffed = sniff(delim=separator, skip=start, **lenient)[2]
+        header = _is_header(first, sniffed)
     if header and not rest:
         raise ValueError("it has a header and no rows")
     rows = rest if header else [first, *rest]

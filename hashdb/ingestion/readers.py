@@ -56,7 +56,7 @@ def _open(
 ) -> AbstractContextManager[Table]:
     match format:
         case "npy":
-            return binary.open_npy(path)
+            return binary.open_npy(path, side)
         case "npz":
             return binary.open_npz(path, as_list(options.ignore_column))
         case "fvecs" | "bvecs":

@@ -68,8 +68,9 @@ def open_lines(path: Path) -> Iterator[Table]:
 
     def read(names: list[str], size: int) -> Chunks:
         with path.open(encoding="utf-8-sig") as file:
-            while lines := list(islice(file, size)):
-                yield {"line": pa.array([line.strip() or None for line in lines], pa.string())}
+            values = _until_last_value(line.strip() or None for line in file)
+            while some := list(islice(values, size)):
+                yield {"line": pa.array(some, pa.string())}
 
     yield _text_table({"line": "other"}, read, 0, decimal_comma=False, escaped=False)
 
@@ -78,9 +79,13 @@ def open_lines(path: Path) -> Iterator[Table]:
 def open_json(path: Path) -> Iterator[Table]:
     """An object or a list of numbers on each line, or one array of them."""
     with path.open(encoding="utf-8-sig") as file:
-        is_array = re.match(r"\s*\[\s*[\[{]", file.read(1024))
-    # A bad line comes as NULL, so that its row can be named; DuckDB's own count is off by one.
-    form = "'array'" if is_array else "'newline_delimited', ignore_errors = true"
+        head = file.read(1024)
+    if re.match(r"\s*\[\s*[\[{]", head):
+        form = "'array'"
+    elif re.match(r"\s*[\[{] *\n", head):  # values that are spread over several lines
+        form = "'unstructured'"
+    else:  # a bad line comes as NULL, so that it can be named; DuckDB's own count is off by one
+        form = "'newline_delimited', ignore_errors = true"
     rows = f"read_json_objects($path, format = {form})"
     source = {"path": glob.escape(str(path))}
     with connect() as database:
@@ -135,6 +140,16 @@ def _text_table(
         return n_rows, kinds
 
     return Table(shapes, survey, read, row_bytes, None, decimal_comma, escaped, spoilt)
+
+
+def _until_last_value(values: Iterator[str | None]) -> Iterator[str | None]:
+    blanks = 0
+    for value in values:
+        if value is None:
+            blanks += 1
+        else:
+            yield from [*[None] * blanks, value]
+            blanks = 0
 
 
 def _spoilt(name: str, cell: str) -> str:

@@ -1,0 +1,197 @@
+"""Ingest adds each row once, however it is stopped, and build trains on the whole input."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from hashdb import HashIndex, build_from_files, ingest
+from hashdb.ingestion import InputError, read_files, train_from_files
+from tests.ingestion.samples import FIELDS, LISTS, WIDE, X, content, empty_index, model, write
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_after(n_rows):
+    def progress(stage, done, total):
+        if stage == "adding" and done >= n_rows:
+            raise Stop
+
+    return progress
+
+
+@pytest.fixture
+def index():
+    with empty_index() as index:
+        yield index
+
+
+@pytest.fixture
+def expected():
+    with empty_index("expected") as index:
+        metadata = FIELDS.drop(columns=["id", "label"])
+        index.add(X, ids=FIELDS.id, labels=FIELDS.label, metadata=metadata)
+        return content(index)
+
+
+@pytest.mark.parametrize("upsert", [False, True])
+@pytest.mark.parametrize("stop", [7, 21, 25, 32, 40])
+def test_a_stopped_ingest_resumes(index, expected, stop, upsert):
+    WIDE[:25].to_csv("a.csv", index=False)
+    LISTS[25:].to_parquet("b.parquet", index=False)
+    files = ["a.csv", "b.parquet"]
+    with pytest.raises(Stop):
+        ingest(index, files, upsert=upsert, batch_size=7, progress=stop_after(stop))
+    assert len(index) == stop
+    report = ingest(index, files, upsert=upsert, batch_size=5)
+    assert report.skipped == (0 if upsert and stop == 40 else stop)
+    assert content(index) == expected
+
+
+def test_a_killed_ingest_resumes(index):
+    np.save("x.npy", X)
+    script = """
+import os, hashdb
+def die(stage, done, total):
+    if done == 21:
+        os.kill(os.getpid(), 9)
+hashdb.ingest("index", "x.npy", batch_size=7, progress=die)
+"""
+    root = str(Path(__file__).parents[2])
+    environment = os.environ | {"PYTHONPATH": root, "TMPDIR": str(Path.cwd())}
+    child = subprocess.run([sys.executable, "-c", script], env=environment, check=False)
+    assert (child.returncode, len(index)) == (-signal.SIGKILL, 21)
+    assert ingest(index, "x.npy").added == 19
+    assert index.sample(99).codes.tolist() == model().encode(X).tolist()
+
+
+def test_a_mended_file_goes_on_from_its_bad_row(index, expected):
+    WIDE.assign(e2=WIDE.e2.where(WIDE.index != 30, np.inf)).to_csv("a.csv", index=False)
+    with pytest.raises(InputError, match=r"a.csv, row 31: number 3 of the vector is inf"):
+        ingest(index, "a.csv", batch_size=7)
+    WIDE.to_csv("a.csv", index=False)
+    assert ingest(index, "a.csv").added == 12
+    assert content(index) == expected
+
+
+def test_a_file_that_grew_adds_its_new_rows(index, expected):
+    LISTS[:15].to_json("a.jsonl", orient="records", lines=True)
+    ingest(index, "a.jsonl")
+    LISTS[15:].to_json("a.jsonl", orient="records", lines=True, mode="a")
+    assert ingest(index, "a.jsonl", batch_size=4).added == 25
+    assert content(index) == expected
+
+
+def test_a_copy_in_the_same_place_adds_nothing(index):
+    np.save("x.npy", X)
+    ingest(index, "x.npy")
+    Path(shutil.copy("x.npy", "copy.npy")).replace("x.npy")
+    assert (ingest(index, "x.npy").added, len(index)) == (0, 40)
+    assert (ingest(index, "x.npy", again=True).added, len(index)) == (40, 80)
+
+
+@pytest.mark.parametrize("column, value", [("e1", 9), ("id", "z"), ("label", "z"), ("stock", 9)])
+def test_a_changed_file_is_noticed(index, expected, column, value):
+    WIDE.to_csv("a.csv", index=False)
+    ingest(index, "a.csv")
+    changed = WIDE.copy()
+    changed.loc[3, column] = value
+    changed.to_csv("a.csv", index=False)
+    with pytest.raises(InputError, match="first 40 rows were ingested before"):
+        ingest(index, "a.csv")
+    assert content(index) == expected
+    assert ingest(index, "a.csv", upsert=True).added == 40
+
+
+def test_a_shortened_file_is_noticed(index):
+    np.save("x.npy", X)
+    ingest(index, "x.npy")
+    np.save("x.npy", X[:9])
+    with pytest.raises(InputError, match="changed"):
+        ingest(index, "x.npy")
+
+
+def test_upsert_puts_a_files_rows_back(index, expected):
+    LISTS.to_parquet("a.parquet")
+    ingest(index, "a.parquet", upsert=True)
+    index.upsert(X[5], ids="007", labels="other")
+    ingest(index, "a.parquet", upsert=True)
+    assert content(index) == expected
+
+
+@pytest.mark.parametrize("batch_size", [4, 100])
+def test_a_repeated_id_is_named_by_row(index, batch_size):
+    LISTS.assign(id=[*range(30), *range(10)]).to_parquet("a.parquet")
+    with pytest.raises(InputError, match=r"a.parquet, row 31: id 0 is taken"):
+        ingest(index, "a.parquet", batch_size=batch_size)
+
+
+def test_stored_kinds_decide_how_text_is_read(index):
+    ingest(index, write("a.csv", "id,n,zip,e0,e1,e2,e3\nx,1,007,1,2,3,4\n"))
+    ingest(index, write("b.csv", "id,n,zip,e0,e1,e2,e3\n12,2.5,10,1,2,3,4\n"))
+    assert repr(index.get(["x", "12"]).metadata) == repr(
+        [{"n": 1.0, "zip": "007"}, {"n": 2.5, "zip": "10"}]
+    )
+    with pytest.raises(InputError, match=r"c.csv, row 1: column 'n' holds float values"):
+        ingest(index, write("c.csv", "id,n,e0,e1,e2,e3\ny,many,1,2,3,4\n"))
+
+
+def test_a_misfit_is_refused_before_any_row_goes_in(index):
+    np.save("narrow.npy", X[:, :3])
+    with pytest.raises(InputError, match="have 3 numbers, but the index's model takes 4"):
+        ingest(index, "narrow.npy")
+    np.save("x.npy", X)
+    with pytest.raises(InputError, match="upsert needs them"):
+        ingest(index, "x.npy", upsert=True)
+    assert len(index) == 0
+
+
+def test_a_large_ingest_organises_and_a_small_one_rewrites_nothing():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(256, size=(64, 8), dtype=np.uint8)[rng.integers(64, size=1 << 18)]
+    np.save("large.npy", codes)
+    np.save("small.npy", codes[:10])
+    with HashIndex.create("index", n_bits=64) as index:
+        ingest(index, "large.npy", batch_size=50_000)
+        assert index.stats()["zoned_rows"] == len(codes)
+        index.delete([0])
+        ingest(index, "small.npy")
+        assert index.stats()["deleted_rows"] == 1
+
+
+def test_build_equals_the_build_from_arrays():
+    images, digits = (part[:300] for part in load_digits(return_X_y=True))
+    np.savez("a.npz", X=images, y=digits)
+    with build_from_files("a", "a.npz", n_bits=16, batch_size=64) as ours:
+        with HashIndex.build("b", images, digits, n_bits=16) as theirs:
+            assert ours.model.to_bytes() == theirs.model.to_bytes()
+            assert content(ours) == content(theirs)
+
+
+def test_the_sample_spans_sorted_files_and_keeps_a_rare_class():
+    labels = np.repeat([0, 1, 2, 3, 4], [5000, 5000, 5000, 4997, 3])
+    rows = np.random.default_rng(0).normal(size=(len(labels), 4)) + labels[:, None]
+    np.savez("a.npz", X=rows[:9000], y=labels[:9000])
+    np.savez("b.npz", X=rows[9000:], y=labels[9000:])
+    with read_files(["a.npz", "b.npz"], batch_size=1000) as data:
+        sample = data.sample(400)
+    counts = np.bincount(sample.labels)
+    assert counts[4] == 3 and counts[:4].min() > 90 and counts.sum() <= 500
+    np.testing.assert_array_equal(sample.vectors, rows[sample.ids].astype(np.float32))
+    assert sample.labels == labels[sample.ids].tolist()
+    assert train_from_files(["a.npz", "b.npz"], sample=400).classes == [0, 1, 2, 3, 4]
+
+
+def test_a_failed_build_leaves_nothing():
+    LISTS.assign(id=[*range(39), 0]).to_parquet("a.parquet")
+    with pytest.raises(InputError, match="row 40"):
+        build_from_files("index", "a.parquet", model=model(), batch_size=7)
+    assert [path.name for path in Path().iterdir()] == ["a.parquet"]
