@@ -32,6 +32,13 @@ def info(path: str, immutable: bool, scheduler: str | None, as_json: bool) -> No
         if facts:
             say(title)
             print_table(["", ""], ([f"  {name:<16}", value] for name, value in facts.items()))
+    if "shards" in stats:
+        say("Shards")
+        lines = (
+            [f"  {shard['worker']}", shard["path"], shard["rows"], size(shard["file_bytes"])]
+            for shard in stats["shards"]
+        )
+        print_table(["  worker", "path", "rows", "file"], lines)
     for warning in warnings(stats):
         say(f"Note: {warning}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,7 @@ def opened(
 
 def cluster() -> Any:
     """The module `hashdb.cluster`, which imports Dask."""
-    from importlib import import_module
-
-    try:
-        return import_module("hashdb.cluster")
-    except ModuleNotFoundError as error:
-        raise ImportError(f"--scheduler needs {error.name}; install 'hashdb[cluster]'") from None
+    return import_module("hashdb.cluster")
 
 
 def require_writable(name: str, overwrite: bool) -> None:

@@ -24,12 +24,11 @@ def contents(stats: Stats) -> dict[str, str]:
         "ids": stats["id_kind"] or "none yet",
         "labels": labels + ", several a row" * stats["multi_label"],
         "metadata": ", ".join(columns) or "none",
-        "vectors": "kept" if stats.get("keep_vectors") else "not kept",
+        "vectors": "kept" if stats["keep_vectors"] else "not kept",
         "file": size(stats["file_bytes"]),
     }
     if "shards" in stats:
-        shards = stats["shards"]
-        facts["shards"] = str(shards if isinstance(shards, int) else len(shards))
+        facts["shards"] = str(len(stats["shards"]))
     return facts
 
 

@@ -170,10 +170,12 @@ def test_a_large_ingest_organises_and_a_small_one_rewrites_nothing():
 def test_build_equals_the_build_from_arrays():
     images, digits = (part[:300] for part in load_digits(return_X_y=True))
     np.savez("a.npz", X=images, y=digits)
-    with build_from_files("a", "a.npz", n_bits=16, batch_size=64) as ours:
-        with HashIndex.build("b", images, digits, n_bits=16) as theirs:
-            assert ours.model.to_bytes() == theirs.model.to_bytes()
-            assert content(ours) == content(theirs)
+    with (
+        build_from_files("a", "a.npz", n_bits=16, batch_size=64) as ours,
+        HashIndex.build("b", images, digits, n_bits=16) as theirs,
+    ):
+        assert ours.model.to_bytes() == theirs.model.to_bytes()
+        assert content(ours) == content(theirs)
 
 
 def test_the_sample_spans_sorted_files_and_keeps_a_rare_class():
