@@ -13,12 +13,12 @@ from hashdb.learn.classes import class_features
 from hashdb.learn.geometry import (
     deviations,
     discriminant_axes,
+    itq_planes,
     neighbourhood_bits,
     principal_axes,
-    random_frame,
-    rotate_to_corners,
+    spread,
 )
-from hashdb.learn.supervision import Pairs, SharedLabels
+from hashdb.learn.supervision import Pairs, SharedLabels, squared_distances
 from hashdb.learn.training import Training, require_same_kind
 
 _LABEL_BIT_WEIGHT = 0.35  # a label bit's hyperplane against its classes, by their deviations
@@ -27,7 +27,9 @@ _BITS_PER_DOUBLING = 4  # label bits needed for each doubling of the number of c
 _SEARCHED_CLASSES = 256
 _SPLIT_TRIALS = 64
 _BLOCK_ROWS = 1000
+_PAIR_SHARE = 0.75
 _PAIR_AXES = 256
+_STAND_IN_PAIRS = 2000
 _TRAINING_PAIRS = 50_000
 
 
@@ -35,8 +37,8 @@ def learn_default(
     training: Training, n_bits: int, label_share: float | None
 ) -> tuple[FeatureMap, Layer]:
     features, supervision = training.features, training.supervision
-    labels = supervision if isinstance(supervision, SharedLabels) and label_share != 0 else None
-    if labels is not None and labels.class_sizes().max() > 1:
+    labels = supervision.as_classes() if isinstance(supervision, Pairs) else supervision
+    if isinstance(labels, SharedLabels) and label_share != 0 and labels.class_sizes().max() > 1:
         features = features or class_features(training, labels, n_bits)
         require_same_kind(bool(features.units))
     features = features or training.linear_features()
@@ -44,12 +46,11 @@ def learn_default(
     projected = features.project(training.sample)
     if features.units:
         return features, _class_bits(features, projected, n_bits, label_share, training.rng)
-    n_pair_bits = 0
+    layers, n_pair_bits = [], 0
     if isinstance(supervision, Pairs):
-        n_pair_bits = round(n_bits * (0.75 if label_share is None else label_share))
-    layers = []
-    if isinstance(supervision, Pairs) and n_pair_bits:
-        layers.append(_pair_bits(training, supervision, features, n_pair_bits))
+        n_pair_bits = round(n_bits * (_PAIR_SHARE if label_share is None else label_share))
+        if n_pair_bits:
+            layers.append(_pair_bits(training, supervision, features, n_pair_bits))
     if n_pair_bits < n_bits:
         layers.append(neighbourhood_bits(projected, n_bits - n_pair_bits, training.rng))
     training.report("training", 1, 1)
@@ -57,7 +58,7 @@ def learn_default(
 
 
 def class_splits(n_classes: int, n_bits: int, rng: np.random.Generator) -> np.ndarray:
-    """Balanced ±1 columns. Each is the best of some trials at parting the closest classes so far."""
+    """Balanced ±1 columns. Each is the best of some trials at parting the closest classes."""
     halves = np.where(np.arange(n_classes) % 2, 1.0, -1.0)[:, None]
     sides = rng.permuted(np.tile(halves, n_bits), axis=0)
     if n_classes <= _SEARCHED_CLASSES:
@@ -90,8 +91,8 @@ def _class_bits(
     unwhiten = (unwhiten / unwhiten.max()).astype(np.float32)
     layers = []
     if n_label_bits:
-        axes = principal_axes(projected, n_bits, rng)
-        planes = axes @ random_frame(axes.shape[1], n_label_bits, rng)
+        axes = principal_axes(projected, n_label_bits, rng)
+        planes = itq_planes(projected, axes, n_label_bits, rng)
         sides = class_splits(n_classes, n_label_bits, rng)
         planes *= _LABEL_BIT_WEIGHT * deviations(chances @ sides) / deviations(projected @ planes)
         layers.append(Layer(np.vstack([planes, sides]), np.zeros(n_label_bits)))
@@ -121,22 +122,23 @@ def _pair_bits(training: Training, pairs: Pairs, features: FeatureMap, n_bits: i
     links = sparse.triu(pairs.matrix, format="coo")
 
     def differences(sign: int) -> np.ndarray:
-        """Between paired rows. Random pairs stand in for a kind that was not given."""
+        """Between paired rows. Neighbours or random pairs stand in for a kind that is missing."""
         chosen = training.rng.permutation(np.flatnonzero(links.data == sign))[:_TRAINING_PAIRS]
         parts = [
             (training.take(links.row[chosen[piece]]) - training.take(links.col[chosen[piece]]))
             @ axes
             for piece in training.pieces(chosen)
         ]
-        return np.vstack(parts) if parts else shuffled
+        if parts or sign < 0:
+            return np.vstack(parts or [shuffled])
+        some = centred[:_STAND_IN_PAIRS] / spread(centred)
+        nearest = np.argpartition(squared_distances(some, some), 1, axis=1)[:, 1]
+        return projected[: len(some)] - projected[nearest]
 
     near, far = differences(1), differences(-1)
     far = np.vstack([far, shuffled[: len(projected.T)]])  # few pairs span few directions
     metric = discriminant_axes(far, near, n_bits)
     gains = deviations(far @ metric) / deviations(np.vstack([near, shuffled[:1]]) @ metric)
     metric = (metric * np.sqrt(np.maximum(1 - 1 / gains**2, 0.01))).astype(np.float32)
-    frame = rotate_to_corners(
-        projected @ metric, random_frame(metric.shape[1], n_bits, training.rng), 20
-    )
-    planes = metric @ frame
+    planes = itq_planes(projected, metric, n_bits, training.rng)
     return Layer(axes @ planes / deviations(projected @ planes), np.zeros(n_bits))

@@ -79,6 +79,14 @@ def rotate_to_corners(rows: np.ndarray, frame: np.ndarray, iterations: int) -> n
     return frame
 
 
+def itq_planes(
+    rows: np.ndarray, axes: np.ndarray, n_bits: int, rng: np.random.Generator, iterations: int = 20
+) -> np.ndarray:
+    """The normals of `n_bits` hyperplanes within `axes`, turned by ITQ from a random start."""
+    frame = random_frame(axes.shape[1], n_bits, rng)
+    return axes @ rotate_to_corners(rows @ axes, frame, iterations)
+
+
 def neighbourhood_bits(rows: np.ndarray, n_bits: int, rng: np.random.Generator) -> Layer:
     """Hyperplanes by the recipe that best keeps these rows' nearest neighbours.
 
@@ -121,8 +129,7 @@ def _hyperplanes(
 ) -> Layer:
     axes = axes[:, : max(1, round(recipe.axes_per_bit * n_bits))]
     axes = (axes / deviations(rows @ axes) ** recipe.whitening).astype(np.float32)
-    frame = random_frame(axes.shape[1], n_bits, rng)
-    weights = axes @ rotate_to_corners(rows @ axes, frame, recipe.iterations)
+    weights = itq_planes(rows, axes, n_bits, rng, recipe.iterations)
     if not recipe.staggered:
         return Layer(weights, np.zeros(n_bits))
     levels = (rng.permutation(n_bits) + 0.5) / n_bits

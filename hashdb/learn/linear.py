@@ -7,7 +7,7 @@ import numpy as np
 from hashdb.arguments import whole_number
 from hashdb.features import FeatureMap, Layer
 from hashdb.learn.base import HashModel
-from hashdb.learn.geometry import principal_axes, random_frame, rotate_to_corners, spread
+from hashdb.learn.geometry import itq_planes, principal_axes, spread
 from hashdb.learn.subsets import draw_subsets
 from hashdb.learn.training import Training
 
@@ -33,12 +33,12 @@ class ITQ(HashModel):
     def _learn(self, training: Training, n_bits: int) -> tuple[FeatureMap, Layer]:
         centred = training.linear_features().project(training.sample)
         axes = principal_axes(centred, n_bits, training.rng)
-        projected, width = centred @ axes, axes.shape[1]
-        rotations = [
-            rotate_to_corners(projected, random_frame(width, width, training.rng), _ITQ_ITERATIONS)
+        width = axes.shape[1]
+        planes = [
+            itq_planes(centred, axes, width, training.rng, _ITQ_ITERATIONS)
             for _ in range(0, n_bits, width)
         ]
-        return _through_mean(training, axes @ np.hstack(rotations)[:, :n_bits])
+        return _through_mean(training, np.hstack(planes)[:, :n_bits])
 
 
 class PCAHash(HashModel):

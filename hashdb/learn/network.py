@@ -19,9 +19,11 @@ _WARM_UP_STEPS = 20
 _WEIGHT_DECAY = 0.1
 _MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.99
 _MAX_NOISE = 0.5
+_MAX_RARITY = 2
 _NOISE_ROWS = 4096
 _TEMPERATURE = 1.5
 _NOVEL_SHARE = 0.02
+_BLENDED_SHARE = 3 / 16
 
 
 def train_classifier(
@@ -32,8 +34,9 @@ def train_classifier(
 ) -> tuple[Layer, Layer]:
     """The hidden layer and the logits, for rows whose columns have a mean variance of 1.
 
-    A row's labels share its probability. Rare classes are drawn more often. The logits are
-    shifted so that nearly every training row has one above zero: a row with none is novel.
+    A row's labels share its probability. Rare classes are drawn more often, with more noise. The
+    logits are shifted so that nearly every training row has one above zero: a row with none is
+    novel.
     """
     n_steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_ROWS, *_STEP_RANGE))
     n_units = int(np.clip(len(rows) // 4, *_UNIT_RANGE))
@@ -41,6 +44,10 @@ def train_classifier(
     targets = sparse.diags_array(1 / indicator.sum(axis=1)) @ indicator
     chances = targets @ (1 / np.sqrt(np.maximum(indicator.sum(axis=0), 1, dtype=np.float64)))
     batches = rng.choice(len(rows), (n_steps, batch_rows), p=chances / chances.sum())
+    rarity = np.sqrt(chances / np.median(chances)).clip(1, _MAX_RARITY).astype(np.float32)[:, None]
+    n_blends = int(_BLENDED_SHARE * batch_rows)
+    # Blends are drawn evenly: those of a rare class would crowd out its own few rows.
+    batches[:, : 2 * n_blends] = rng.integers(len(rows), size=(n_steps, 2 * n_blends))
     noise = rng.standard_normal((_NOISE_ROWS, rows.shape[1]), np.float32) * _noise_size(rows, rng)
     parameters = [
         rng.standard_normal((rows.shape[1], n_units), np.float32) / rows.shape[1] ** 0.5,
@@ -51,8 +58,10 @@ def train_classifier(
     moments = [(np.zeros_like(values), np.zeros_like(values)) for values in parameters]
     peak_rate = 4e-3 * (_STEP_RANGE[1] / n_steps) ** 0.75
     for step, batch in enumerate(batches):
-        inputs = rows[batch] + noise[rng.integers(len(noise), size=batch_rows)]
-        gradients = _gradients(parameters, inputs, targets[batch].toarray())
+        inputs = rows[batch] + rarity[batch] * noise[rng.integers(len(noise), size=batch_rows)]
+        wanted = targets[batch].toarray()
+        _blend(inputs, wanted, n_blends)
+        gradients = _gradients(parameters, inputs, wanted)
         rate = peak_rate * min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / n_steps)
         for values, gradient, (mean, square) in zip(parameters, gradients, moments, strict=True):
             _adam_step(values, gradient, mean, square, rate, step + 1)
@@ -72,17 +81,28 @@ def _noise_size(rows: np.ndarray, rng: np.random.Generator) -> float:
     return min(_MAX_NOISE, 0.75 * float(np.median(nearest) / rows.shape[1]) ** 0.5)
 
 
+def _blend(inputs: np.ndarray, targets: np.ndarray, count: int) -> None:
+    """Blend a batch's first `count` rows with the next. A blend of unlike rows has no class.
+
+    Having seen such rows, the network is less sure of itself on classes that it never saw.
+    """
+    own, other = slice(count), slice(count, 2 * count)
+    inputs[own] = (inputs[own] + inputs[other]) * 0.5**0.5
+    targets[own] *= (targets[own] * targets[other]).any(axis=1, keepdims=True)
+
+
 def _gradients(
     parameters: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray
 ) -> list[np.ndarray]:
-    """Of the mean cross-entropy, in the order of `parameters`."""
+    """Of the mean cross-entropy, in the order of `parameters`. "No class" has a logit of 0."""
     hidden_weights, hidden_bias, class_weights, class_bias = parameters
     hidden = inputs @ hidden_weights
     hidden += hidden_bias
     np.maximum(hidden, 0, out=hidden)
     logits = hidden @ class_weights + class_bias
-    odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), LOWEST_EXPONENT / 2))
-    errors = (odds / odds.sum(axis=1, keepdims=True) - targets) / len(inputs)
+    top = logits.max(axis=1, keepdims=True, initial=0)
+    odds = np.exp(np.maximum(logits - top, LOWEST_EXPONENT / 2))
+    errors = (odds / (odds.sum(axis=1, keepdims=True) + np.exp(-top)) - targets) / len(inputs)
     hidden_errors = errors @ class_weights.T
     hidden_errors *= hidden > 0
     return [

@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from hashdb.arguments import brief
 from hashdb.labels import Labels, parse_labels
 
 _BLOCK_CELLS = 1 << 22
+_CLASS_ROWS = 20  # in the mean group
+_LARGEST_CLASS = 0.75
+_CONTRADICTIONS = 0.01
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,23 @@ class Pairs:
 
     def affinity(self, X: np.ndarray, n_pairs: int, rng: np.random.Generator) -> sparse.csr_array:
         return self.matrix
+
+    def as_classes(self) -> SharedLabels | None:
+        """The groups that chains of similar pairs link, if they look like classes.
+
+        They do if they are large, none holds most rows, and dissimilar pairs lie between them.
+        """
+        groups = connected_components(self.matrix > 0, directed=False)[1]
+        sizes = np.bincount(groups)
+        linked = sizes[sizes > 1]
+        first, second = (self.matrix < 0).nonzero()
+        if (
+            linked.sum() < _CLASS_ROWS * max(len(linked), 1)
+            or linked.max() > _LARGEST_CLASS * linked.sum()
+            or np.count_nonzero(groups[first] == groups[second]) > _CONTRADICTIONS * len(first)
+        ):
+            return None
+        return SharedLabels(parse_labels(np.where(sizes[groups] > 1, groups, -1), len(groups), -1))
 
     def with_partners(self, rows: np.ndarray) -> np.ndarray:
         """As many rows, each now followed by its partners: a random subset holds few pairs."""
@@ -113,6 +134,8 @@ def parse_supervision(
             raise ValueError("got both labels and pairs; pass y, or similar= and dissimilar=")
         return _parse_pairs(n_rows, similar, dissimilar)
     if y is not None:
+        if hasattr(y, "__array__") and not hasattr(y, "__iter__"):  # all that scikit-learn asks
+            y = np.asarray(y)
         labels = parse_labels(y, n_rows, unlabeled)
         if np.count_nonzero(SharedLabels(labels).class_sizes()) > 1:
             return SharedLabels(labels)
