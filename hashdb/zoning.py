@@ -26,7 +26,7 @@ STEP_ROWS = 8 * BLOCK_ROWS
 _THOROUGH_BITS, _STEP_BITS, _TRIAL_BITS = 1 << 30, 1 << 28, 1 << 26
 _REBUILD_SHARE = 8  # a series is built again to take in at least one new row for this many
 _SAMPLE_ROWS = 2048
-_PROBES, _MOST_GIVEN_UP = 64, 0.3
+_PROBES, _MOST_GIVEN_UP = 128, 0.1
 
 
 def organise(writer: Writer, thorough: bool = False, progress: Progress | None = None) -> None:

@@ -23,7 +23,7 @@ ZONE_ROWS = 64
 _LEAST_FILL = 0.7
 _SAMPLE_WORDS = 2  # a split is chosen on 64 times as many rows
 _CANDIDATES = 64  # and among this many of the bits that vary
-_MIN_CORRELATION = 0.5
+_MIN_CORRELATION = 0.015  # random codes give 0 ± 0.001, and 1,000 clusters about 0.04
 
 
 def looks_clustered(sample: np.ndarray, n_bits: int) -> bool:

@@ -79,6 +79,13 @@ def test_adds_alone_keep_an_index_organised(tmp_path):
         index.check()
 
 
+@pytest.mark.parametrize("n_clusters", [100, 1000])
+def test_many_small_classes_get_zones(tmp_path, n_clusters):
+    codes = clustered_codes(np.random.default_rng(3), 300_000, 64, n_clusters, noise=0.02)
+    with index_of(tmp_path / "index", codes) as index:
+        assert zoned_rows(index) > 0
+
+
 def test_random_codes_get_no_zones(tmp_path):
     with index_of(tmp_path / "index", random_codes(np.random.default_rng(2), 100_000, 64)) as index:
         index.optimize()

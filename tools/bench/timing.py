@@ -4,26 +4,32 @@ import os
 import statistics
 import time
 from importlib.metadata import version
+from itertools import cycle, islice
 
 from hashdb.threads import core_count
 
 THREADS = core_count()
+_ROUNDS = 3
 _SETTLE_SECONDS = 0.02  # OpenMP's idle threads spin for a while after a Faiss call
 
 
 def seconds(call, inputs=(None,), budget=0.4):
-    """The median time of `call(input)`, cycling through `inputs` for about `budget` seconds.
+    """Seconds per `call(input)`, cycling through `inputs` for about `budget` seconds.
 
-    The first call warms up, and counts only if it takes the whole budget.
+    It is the median of a few rounds' means: the mean counts slow inputs, and the median drops
+    disturbances. The first call warms up, and counts only if it is far over the budget.
     """
     time.sleep(_SETTLE_SECONDS)
-    times = [once(call, inputs[0])]
-    if times[0] > 4 * budget:
-        return times[0]
-    end = time.perf_counter() + budget
-    while len(times) < 4 or time.perf_counter() < end:
-        times.append(once(call, inputs[len(times) % len(inputs)]))
-    return statistics.median(times[1:])
+    if (first := once(call, inputs[0])) > 4 * budget:
+        return first
+    upcoming, means = islice(cycle(inputs), 1, None), []
+    for _ in range(_ROUNDS):
+        times = [once(call, next(upcoming))]
+        end = time.perf_counter() + budget / _ROUNDS - times[0]
+        while time.perf_counter() < end:
+            times.append(once(call, next(upcoming)))
+        means.append(statistics.fmean(times))
+    return statistics.median(means)
 
 
 def once(call, *arguments):
