@@ -32,14 +32,11 @@ def add(
     shards: Shards, state: State, X: Any, fields: Any, upsert: bool, progress: Progress | None
 ) -> np.ndarray:
     """`fields` are the arguments of `parse_batch` that follow `X`."""
-    is_lazy = isinstance(X, Array) and X.ndim == 2
-    if is_lazy and np.isnan(X.shape).any():
-        raise ValueError("the Dask array's size is unknown; call its compute_chunk_sizes() first")
     batch = parse_batch(state.header, X, *fields)
     require_encodable(state.model, batch, upsert)
     if not batch.size:
         outlines = []
-    elif is_lazy:
+    elif isinstance(X, Array) and X.ndim == 2:
         outlines = list(_add_blocks(shards, state, X, batch, upsert, progress))
     else:
         rows = encode_rows(state.header, state.model, batch, core_count(), progress)
@@ -72,14 +69,13 @@ def _add_blocks(
     shards: Shards, state: State, X: Array, batch: Batch, upsert: bool, progress: Progress | None
 ) -> Iterator[Outline]:
     X = X.rechunk({1: -1})
-    blocks, model = X.to_delayed().ravel(), model_on_workers(shards, state.model)
+    model = model_on_workers(shards, state.model)
     spans = [range(*ends) for ends in pairwise(np.cumsum([0, *X.chunks[0]]).tolist())]
     for wave in waves(shards, range(len(spans))):
-        parts = []
-        for number, block in zip(wave, shards.client.compute(list(blocks[wave])), strict=True):
-            encode = partial(
-                _encode_block, state.header, _slice(batch, spans[number]), spans[number]
-            )
+        blocks, parts = X.blocks[wave[0] : wave[-1] + 1].to_delayed().ravel().tolist(), []
+        for number, block in zip(wave, shards.client.compute(blocks), strict=True):
+            rows = spans[number]
+            encode = partial(_encode_block, state.header, _slice(batch, rows), rows)
             parts.append(submit(shards.client, Task(None, encode, [model, block])))
         outlines = outlines_of(shards, parts)
         write = Write(shards, read_state(shards, state), parts, outlines, upsert)

@@ -22,8 +22,8 @@ from hashdb.encoder import Encoder
 from hashdb.index import HashIndex
 from hashdb.ingestion import Dataset, IngestReport, InputError, ReadOptions, read_files
 from hashdb.ingestion.batch import Kinds
-from hashdb.ingestion.dataset import _require_alike
-from hashdb.ingestion.loading import _OPTIMIZE_SHARE, _require_fit, _usable
+from hashdb.ingestion.dataset import require_alike
+from hashdb.ingestion.loading import OPTIMIZE_SHARE, require_fit, usable
 from hashdb.ingestion.options import Files, as_list
 from hashdb.ingestion.resuming import (
     ChangedFileError,
@@ -81,7 +81,7 @@ def ingest(
         added, done = added + write.n_rows, done + sum(source.n_rows for source, _ in wave)
         if progress:
             progress("adding", done, data.n_rows)
-    if _OPTIMIZE_SHARE * data.n_rows >= state.header.n_live + added:
+    if OPTIMIZE_SHARE * data.n_rows >= state.header.n_live + added:
         shards.on_all(HashIndex.optimize)
     layout = str(data.sources[0].layout) if data.sources else ""
     return IngestReport(added, data.n_rows - added, len(data.sources), layout)
@@ -98,18 +98,17 @@ def _survey(
     for role, given in sides.items():
         if given and len(given) != len(names):
             raise ValueError(f"{role} names {len(given)} files, for {len(names)} files of rows")
-    tasks = []
+    stored, tasks = Kinds(header.id_kind, header.label_kind, header.columns), []
     for number, name in enumerate(names):
         own = options | {role: given[number : number + 1] for role, given in sides.items()}
-        tasks.append(Task(None, partial(_survey_one, name, own, header.id_kind, upsert), [model]))
+        tasks.append(Task(None, partial(_survey_one, name, own, stored, upsert), [model]))
     sources: dict[str, Source] = {}
     for source in (source for found in shards.anywhere(tasks) for source in found):
         if sources.setdefault(source.file.key, source) is not source:
             raise InputError(f"{source.name} is named twice")
     filled = list(sources.values())
-    _require_alike(filled)
+    require_alike(filled)
     found = reduce(Kinds.joined, (source.kinds for source in filled), Kinds(None, None, {}))
-    stored = Kinds(header.id_kind, header.label_kind, header.columns)
     return Dataset(filled, found.settled(stored), settings)
 
 
@@ -121,13 +120,13 @@ def _absolute(files: Files) -> list[str]:
 
 
 def _survey_one(
-    name: str, options: dict[str, Any], id_kind: str | None, upsert: bool, model: Encoder | None
+    name: str, options: dict[str, Any], stored: Kinds, upsert: bool, model: Encoder | None
 ) -> list[Source]:
     if not Path(name).exists():
         raise FileNotFoundError(f"{name}: no such file on a worker; they must all see it there")
-    with read_files(name, **options) as data:
+    with read_files(name, kinds=stored, **options) as data:
         for source in data.sources:
-            _require_fit(_Target(model, id_kind), source, upsert)
+            require_fit(_Target(model, stored.id), source, upsert)
         return data.sources
 
 
@@ -148,7 +147,7 @@ def _read(header: Header, data: Dataset, upsert: bool, model: Encoder | None) ->
     (source,), pieces = data.sources, []
     for batch, position in batches_after(source, data.kinds, None):  # noqa: B007
         try:
-            given = _usable(_Target(model, header.id_kind), batch, data).arguments()
+            given = usable(_Target(model, header.id_kind), batch, data).arguments()
             parsed = parse_batch(header, **given, unlabeled=None)
             require_encodable(model, parsed, upsert)
             pieces.append(encode_rows(header, model, parsed, 1))

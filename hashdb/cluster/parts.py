@@ -13,7 +13,6 @@ from hashdb.encoder import Encoder
 from hashdb.models import require_model
 from hashdb.results import Rows
 from hashdb.store.header import Header
-from hashdb.vectors import parse_vectors
 
 
 class Outline(NamedTuple):
@@ -43,7 +42,7 @@ class Part:
 
 def require_encodable(model: Encoder | None, batch: writes.Batch, upsert: bool) -> None:
     if batch.vectors is not None:
-        parse_vectors(batch.vectors, require_model(model).n_features)
+        require_model(model).parse(batch.vectors)
     if not upsert:
         batch.require_distinct_ids()
 
@@ -56,7 +55,7 @@ def encode_rows(
     progress: Progress | None = None,
 ) -> Rows:
     ids = (
-        writes._next_ids(replace(header, next_id=0), batch.size) if batch.ids is None else batch.ids
+        writes.next_ids(replace(header, next_id=0), batch.size) if batch.ids is None else batch.ids
     )
     columns = {name: field.values for name, field in batch.fields.items()}
     pieces = list(writes.encoded_rows(header, batch, ids, columns, model, threads, progress))

@@ -22,7 +22,6 @@ from hashdb.index import HashIndex
 from hashdb.models import current_codes
 from hashdb.prune import PruneReport, plan_prune, sample_size
 from hashdb.results import Checkpoint
-from hashdb.vectors import parse_vectors
 
 _NOTE = "cluster/prune"
 
@@ -64,7 +63,7 @@ def _plan(
         labels = parse_row_labels(labels, len(queries), single, None)
         trained = np.zeros(len(queries), bool)
         if model is not None:
-            for start, chunk in parse_vectors(Q)[0].chunks():
+            for start, chunk in model.parse(Q)[0].chunks():
                 trained[start : start + len(chunk)] = model.trained_on(chunk)
     return plan_prune(
         rows.codes,

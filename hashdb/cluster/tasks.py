@@ -79,9 +79,22 @@ async def _run(client: Client, task: Task) -> Any:
             else item
             for item in task.inputs
         ]
-        return (await client.gather(submit(client, task._replace(inputs=inputs)))).value
+    except OSError as error:
+        return ShardLostError(f"its rows could not be sent ({error})")
+    future = submit(client, task._replace(inputs=inputs))
+    try:
+        return await asyncio.shield(_fetch(client, future))  # a client's gathers share a request
+    finally:
+        future.release()
+
+
+async def _fetch(client: Client, future: Future) -> Any:
+    try:
+        return (await client.gather(future)).value
     except (CommClosedError, FutureCancelledError, KilledWorker) as error:
         return ShardLostError(f"its task was lost ({type(error).__name__})")
+    except Exception as error:
+        return error
 
 
 def _guarded(function: Callable[..., Any], *inputs: Any) -> _Outcome:

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import statistics
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -39,13 +40,24 @@ def filled(client, path, codes):
 
 
 def scaling(one, two, queries):
-    """The two take turns, so that both meet the same machine. Medians of 7."""
-    if not np.array_equal(*(index.search(codes=queries).distances for index in (one, two))):
-        raise SystemExit("one shard and two gave different distances")
-    turns = [[once(lambda i=i: i.search(codes=queries)) for i in (one, two)] for _ in range(7)]
+    """Threads in one process show how much this machine's second core can give at all."""
+    table(f"{count(len(one))} random 64-bit codes, batch of {BATCH:,}", "One", "Two", "Ratio")
+    compare("Dask workers of one thread", (one, two), queries)
+    with first_shard(one, 1) as single, first_shard(one, 2) as double:
+        compare("Threads of one `HashIndex`", (single, double), queries)
+
+
+def compare(name, indexes, queries):
+    """The two take turns, so that both meet the same machine. Medians of 9, at k = 10."""
+    if not np.array_equal(*(index.search(codes=queries).distances for index in indexes)):
+        raise SystemExit(f"{name}: one and two gave different distances")
+    turns = [[once(partial(index.search, codes=queries)) for index in indexes] for _ in range(9)]
     alone, together = map(statistics.median, zip(*turns, strict=True))
-    table(f"{count(len(one))} random 64-bit codes, k = 10", "One worker", "Two workers", "Ratio")
-    row(f"Batch of {BATCH:,}", duration(alone), duration(together), ratio(alone, together))
+    row(name, duration(alone), duration(together), ratio(alone, together))
+
+
+def first_shard(index, threads):
+    return HashIndex.open(index.stats()["shards"][0]["path"], readonly=True, threads=threads)
 
 
 def fixed_costs(client, path, queries):
@@ -60,8 +72,8 @@ def fixed_costs(client, path, queries):
 
 
 def scan_times(index, queries):
-    """Seconds for a row and a query on one thread, alone and in a batch, on the first shard."""
-    with HashIndex.open(index.stats()["shards"][0]["path"], readonly=True, threads=1) as shard:
+    """Seconds for a row and a query on one thread, alone and in a batch."""
+    with first_shard(index, 1) as shard:
         single = seconds(lambda query: shard.search(codes=query), queries, budget=1)
         batch = seconds(lambda _: shard.search(codes=queries), budget=2)
         return single / len(shard), batch / len(shard) / len(queries)
@@ -80,9 +92,9 @@ def ingest_costs(client, folder):
             pa.table({"id": ids, "kind": labels, "vector": vectors}), file, use_dictionary=False
         )
     model = ILH(random_state=0).fit(X[:10_000], labels[:10_000])
-    for name in ("warm", "timed"):
+    for name, some in (("warm", files[:4]), ("timed", files)):
         with ShardedIndex.create(client, folder / name, model) as index:
-            elapsed = once(lambda: index.ingest(files, id_column="id", label_column="kind"))
+            elapsed = once(partial(index.ingest, some, id_column="id", label_column="kind"))
             size = bytes_per_row(index)
     return 2 * elapsed / (FILES * FILE_ROWS), size
 
@@ -122,7 +134,7 @@ def main():
         two = filled(client, folder / "two", codes)
         scaling(one, two, queries)
         fixed = fixed_costs(client, folder / "small", queries)
-        single, batch = scan_times(two, queries)
+        single, batch = scan_times(one, queries)
         ingest, size = ingest_costs(client, folder)
         table("Cost of a row with a 64-bit code", "Measured")
         row("Disk, automatic id", f"{significant(bytes_per_row(two))} bytes")
