@@ -13,20 +13,21 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from hashdb import HashIndex
+from hashdb import HashIndex, zoning
+from hashdb.planes import BLOCK_ROWS
 from hashdb.store import writer
 from tools import workload
 from tools.workload import Contents, Write, read_hits, read_rows, writes
 
-SMALL_STAGE_BYTES = 40_000  # makes ordinary writes commit in stages, as huge ones do
-MAX_FILE_BYTES = 256 << 20
+MAX_FILE_BYTES = 64 << 20
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -80,10 +81,20 @@ def shared_number() -> Any:
     return _FORK.RawValue("q", 0)
 
 
+@contextmanager
+def as_if_large() -> Iterator[None]:
+    """Ordinary writes commit in stages and build zones, as huge ones do."""
+    with (
+        mock.patch.object(writer, "STAGE_BYTES", 40_000),
+        mock.patch.multiple(zoning, MIN_ROWS=BLOCK_ROWS, STEP_ROWS=BLOCK_ROWS),
+    ):
+        yield
+
+
 def warm_up(folder: Path) -> None:
     """Compile the kernels once, for all children."""
-    contents = workload.create(folder / "warm", 100)
-    with HashIndex.open(folder / "warm") as index:
+    contents = workload.create(folder / "warm", BLOCK_ROWS)
+    with HashIndex.open(folder / "warm") as index, as_if_large():
         for kind in workload.SHARES:
             write = workload.make_write(kind, contents, 10, np.random.default_rng(0))
             write.run(index)
@@ -144,9 +155,7 @@ def kill_writers(
 
 
 def _write(path: Path, stream: Iterator[Write], acknowledged: Any, staged: bool) -> None:
-    if staged:
-        writer.STAGE_BYTES = SMALL_STAGE_BYTES
-    with HashIndex.open(path) as index:
+    with HashIndex.open(path) as index, as_if_large() if staged else nullcontext():
         for write in stream:
             write.run(index)
             acknowledged.value += 1
@@ -172,7 +181,8 @@ def write_beside_readers(
         index = stack.enter_context(HashIndex.open(path))
         deadline = time.monotonic() + seconds
         for write in stream(*plan):
-            write.run(index)
+            with as_if_large() if acknowledged.value % 2 else nullcontext():
+                write.run(index)
             acknowledged.value += 1
             sizes.append((path / "data.mdb").stat().st_size)
             if time.monotonic() > deadline or any(child.ended() for child in children):

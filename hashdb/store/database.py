@@ -46,8 +46,7 @@ _paused_for_fork: list[tuple["Database", DataFile | None]] = []
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        me = weakref.proxy(self)  # a cycle would keep a dropped handle's index open
-        self.folder = Folder(path, lambda: me.use(DataFile.settle))
+        self.folder = Folder(path)
         self.access = Access.IMMUTABLE
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self.pins: weakref.WeakSet[Pin] = weakref.WeakSet()
@@ -70,8 +69,13 @@ class Database:
 
     def writing(self, begin: Callable[["Database"], T]) -> AbstractContextManager[T]:
         """A `with` block that holds the writer's lock and gives `begin(self)`."""
+
+        def settle_and_begin() -> T:
+            self.use(DataFile.settle)
+            return begin(self)
+
         with system_errors(self.path):
-            return self.folder.writing(lambda: begin(self))
+            return self.folder.writing(settle_and_begin)
 
     def use(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call `action(file, *arguments)` while the file is open, growing the map as needed."""

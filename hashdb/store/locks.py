@@ -87,13 +87,10 @@ class WritersLock(io.FileIO):
 
 
 class Folder:
-    """An index's folder, held open with a shared lock that tells others it is in use.
+    """An index's folder, held open with a shared lock that tells others it is in use."""
 
-    Each writer calls `settle` as soon as it has the writer's lock.
-    """
-
-    def __init__(self, path: Path, settle: Callable[[], None]) -> None:
-        self.path, self._settle = path, settle
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._writers: weakref.WeakSet[WritersLock] = weakref.WeakSet()
         self._hold(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
         self.identity = identity(os.fstat(self._descriptor))
@@ -133,16 +130,12 @@ class Folder:
                 return
         raise IndexNotFoundError(f"the index at {self.path} was moved or deleted while open")
 
-    def writing(self, begin: Callable[[], Any] = lambda: None) -> WritersLock:
-        def settle_and_begin() -> Any:
-            self._settle()
-            return begin()
-
+    def writing(self, begin: Callable[[], Any]) -> WritersLock:
         if threading.get_ident() in self._writing_threads():
             raise IndexBusyError("cannot write to an index from inside another write to it")
         self.require_in_place()
         with _bookkeeping:  # a fork must find every descriptor, or the child would keep the lock
-            lock = WritersLock(self.path / WRITER_LOCK, settle_and_begin)
+            lock = WritersLock(self.path / WRITER_LOCK, begin)
             self._writers.add(lock)
         return lock
 

@@ -10,9 +10,10 @@ from itertools import count
 import numpy as np
 import pytest
 
-from hashdb import HashIndex, IndexNotFoundError, zoning
+from hashdb import HashIndex, IndexNotFoundError
 from hashdb.planes import BLOCK_ROWS
 from hashdb.store import writer
+from hashdb.store.rows import delete_rows
 from tests.trust.support import holds, in_child, plan
 from tools import soak, workload
 from tools.soak import BrokenPromise, Child, recover
@@ -80,10 +81,9 @@ def test_killed_maintenance_changes_no_row(path, contents, kind):
     assert len(kill_at_each_step(path, deletion.after, plan(kind, deletion.after), 20_000)) >= 4
 
 
-def test_a_kill_while_zones_are_built_keeps_the_rows_that_were_added(path, contents, monkeypatch):
-    monkeypatch.setattr(zoning, "MIN_ROWS", BLOCK_ROWS)
-    monkeypatch.setattr(zoning, "STEP_ROWS", BLOCK_ROWS)
-    outcomes = kill_at_each_step(path, contents, plan("add", contents, 2 * BLOCK_ROWS))
+def test_a_kill_while_zones_are_built_keeps_the_rows_that_were_added(path, contents):
+    with soak.as_if_large():  # but `die_at` sets its own size of stages
+        outcomes = kill_at_each_step(path, contents, plan("add", contents, 2 * BLOCK_ROWS))
     assert outcomes == [False, True, True, True]
     with HashIndex.open(path.with_name("step-4")) as index:
         assert index.stats()["zoned_rows"] == 2 * BLOCK_ROWS
@@ -163,6 +163,12 @@ def test_a_kill_between_the_commit_and_telling_readers(index, contents):
     assert holds(index, deletion.after)
 
 
+def test_commits_wait_for_the_disk(index):
+    """A kill cannot tell, because the system keeps what was written; a power cut would."""
+    flags = index._database.use(lambda file: file.env.flags())
+    assert flags["sync"] and flags["metasync"] and not flags["writemap"]
+
+
 def test_short_soak_of_kills(tmp_path):
     tally = soak.kill_writers(tmp_path / "index", kills=16, rows=1000, seed=0)
     assert tally.pop("acknowledged") > 0
@@ -193,8 +199,6 @@ def test_the_step_harness_notices_a_store_that_commits_in_pieces(path, contents,
     def commit_early(self, rows):
         delete_rows(self, rows)
         self.commit()
-
-    from hashdb.writes import delete_rows
 
     monkeypatch.setattr("hashdb.writes.delete_rows", commit_early)
     with pytest.raises(BrokenPromise, match="rows are there"):

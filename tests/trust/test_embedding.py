@@ -429,6 +429,20 @@ def test_no_write_goes_to_an_index_that_is_gone(index, path, original, how):
             assert len(rebuilt) == 5
 
 
+@pytest.mark.skipif(os.getuid() == 0, reason="root may write anywhere")
+def test_missing_permissions_name_the_way_to_open(path, contents):
+    (path / "data.mdb").chmod(0o444)
+    with pytest.raises(ReadOnlyError, match="readonly=True"):
+        HashIndex.open(path)
+    with HashIndex.open(path, readonly=True) as index:
+        assert holds(index, contents)
+    (path / "lock.mdb").chmod(0o444)
+    with pytest.raises(ReadOnlyError, match="immutable=True"):
+        HashIndex.open(path, readonly=True)
+    with HashIndex.open(path, immutable=True) as index:
+        assert holds(index, contents)
+
+
 def test_an_install_with_no_writable_cache_compiles_and_serves(path, tmp_path):
     """A file stands where each cache folder would go, which stops root too."""
     install = tmp_path / "install"

@@ -2,15 +2,18 @@
 
 import resource
 import shutil
+import signal
 import sys
+from contextlib import suppress
 from itertools import count
 
+import numpy as np
 import pytest
 
 from hashdb import HashIndex, ReadOnlyError, StorageError
 from hashdb.store import writer
 from tests.trust.small_disk import fill, on_small_disk
-from tests.trust.support import holds, in_child, in_thread, plan
+from tests.trust.support import as_lists, holds, in_child, in_thread, plan, random_codes
 from tools import workload
 from tools.soak import recover
 from tools.workload import read_hits
@@ -81,6 +84,25 @@ def test_ctrl_c_anywhere_in_opening_reading_or_closing_leaves_the_index_usable(p
         error.__traceback__ = None
         tried += 1
     assert tried > 50
+
+
+def test_ctrl_c_in_a_search_on_several_threads_leaves_none_reading(tmp_path):
+    codes = random_codes(400_000)
+    with HashIndex.create(tmp_path / "index", n_bits=64, threads=1) as index:
+        index.add(codes=codes)
+        expected = as_lists(index.search(codes=codes[:8]))
+
+    def run():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in np.linspace(1e-5, 1e-3, 100):
+            with HashIndex.open(tmp_path / "index", threads=2) as index:
+                assert as_lists(index.search(codes=codes[:8])) == expected
+                with suppress(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    for _ in range(1000):
+                        index.search(codes=codes[:8])
+
+    assert in_child(run) is None
 
 
 @pytest.mark.parametrize("call", ["add", "optimize", "reencode"])
