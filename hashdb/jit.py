@@ -33,6 +33,11 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     )
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper with one caller. Each level of calls would optimise all code below it once more."""
+    return helper(function, inline="always")
+
+
 def shared(function: F) -> F:
     """A function that stays plain Python, and that kernels may call too."""
     options = {"error_model": "numpy", "no_cfunc_wrapper": True}

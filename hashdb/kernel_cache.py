@@ -1,7 +1,10 @@
 """numba's disk cache, made quick to load and aware of what a kernel takes from other files."""
 
+import fcntl
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -22,8 +25,23 @@ class KernelCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import its whole compiler, which doubles the time to a first result."""
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        with suppress(OSError), self._lock():
             return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError), self._lock():  # a full disk must not stop a search
+            super().save_overload(signature, compiled)
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """Two processes that save at once could give two kernels the same file."""
+        folder = os.open(self.cache_path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # also for a child that was forked meanwhile
+            os.close(folder)
 
 
 @cache

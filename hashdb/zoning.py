@@ -95,7 +95,8 @@ def _zone(writer: Writer, first: int, stop: int) -> bool:
     trial_stop = min(stop, start + _rows_of(_TRIAL_BITS, header))
     sample = read(read_codes, np.linspace(start, trial_stop - 1, _SAMPLE_ROWS).astype(np.int64))
     trial = list(blocks_up_to(trial_stop)) if looks_clustered(sample, n_bits) else []
-    pays = bool(trial) and (first > 0 or _beats_flat(trial, sample, trial_stop, n_bits))
+    tolerated = _MOST_GIVEN_UP * (stop / trial_stop) ** 0.5  # zones pay more as rows get denser
+    pays = bool(trial) and (first > 0 or _given_up(trial, sample, trial_stop, n_bits) < tolerated)
     if pays:
         drop_zones(writer, first)
         for number, block in enumerate(trial if trial_stop == stop else blocks_up_to(stop)):
@@ -107,7 +108,8 @@ def _zone(writer: Writer, first: int, stop: int) -> bool:
     return pays
 
 
-def _beats_flat(blocks: list[np.ndarray], sample: np.ndarray, n_rows: int, n_bits: int) -> bool:
+def _given_up(blocks: list[np.ndarray], sample: np.ndarray, n_rows: int, n_bits: int) -> float:
+    """The share of queries that would fall back to the flat scan."""
     probes = sample[:: len(sample) // _PROBES]
     counts = zone_searcher(blocks, n_rows, n_bits).nearest(probes, 10, n_bits, 1).counts
-    return bool((counts == UNFINISHED).mean() < _MOST_GIVEN_UP)
+    return float((counts == UNFINISHED).mean())

@@ -18,7 +18,7 @@ def flat_searcher(codes: np.ndarray, n_bits: int) -> Searcher:
 def zone_searcher(blocks: list[np.ndarray], n_rows: int, n_bits: int) -> Searcher:
     covered, addresses = parts(n_rows, BLOCK_ROWS) * BLOCK_ROWS, _addresses(blocks)
     heads = [block[: 8 * head_words(n_bits)].view(np.int64) for block in blocks]
-    table = np.column_stack([addresses, heads])
+    table = np.column_stack([addresses, np.array(heads)])
     searcher = Searcher(n_bits, covered, addresses[:0], None, table, covered)
     searcher.referenced.append(blocks)
     return searcher

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.intrinsics import address_of, int64, take_ticket, words
-from hashdb.jit import helper, kernel
+from hashdb.jit import inlined, kernel
 from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import (
     QUERY,
@@ -28,6 +28,7 @@ _TICKET_BLOCKS = 8
 @kernel
 def search(
     plan: np.ndarray,
+    zones: np.ndarray | None,
     codes: np.ndarray,
     k: int,
     radius: int,
@@ -37,12 +38,12 @@ def search(
 ) -> int:
     """Write each code's best k rows within `radius`, end to end, and how many each has.
 
-    `plan` is made by `search.searcher`. A query for which zones do not pay gets the count
-    UNFINISHED. Returns the number of hits written.
+    `plan` is made by `search.searcher`. Without `zones` their code is not even compiled. A query
+    for which they do not pay gets the count UNFINISHED. Returns the number of hits written.
     """
     n_bits, n_digits, n_rows, allowed = plan[0], plan[1], plan[2], plan[3]
     blocks, first_block, tickets = plan[4], plan[5], plan[6]
-    zones, n_zone_blocks, budget = plan[7], plan[8], plan[9]
+    n_zone_blocks, budget = plan[7], plan[8]
     group = min(len(codes), GROUP if tickets else min(GROUP, (1 << 20) // k + 1))
     own_bytes = 8 * (2 * n_bits + 2 + capacity(k))
     scratch_start = (n_digits + 1) * TILE_BYTES
@@ -65,8 +66,9 @@ def search(
             code = address_of(codes) + (start + slot) * codes.shape[1]
             set_code(query, code)
             restart(query, radius)
-            if n_zone_blocks:
-                work = visit_zones(query, code, zones, n_zone_blocks, room + scratch_start, budget)
+            if zones is not None:
+                table, scratch = address_of(zones), room + scratch_start
+                work = visit_zones(query, code, table, n_zone_blocks, scratch, budget)
                 query.given_up = work == TOO_MUCH
         _scan_flat(queries, size, blocks, first_block, n_rows, tickets)
         for slot in range(size):
@@ -83,7 +85,7 @@ def search(
     return written
 
 
-@helper
+@inlined
 def _scan_flat(
     queries: Any, size: int, blocks: int, first_block: int, n_rows: int, tickets: int
 ) -> None:
@@ -103,7 +105,7 @@ def _scan_flat(
         block += 1
 
 
-@helper
+@inlined
 def _scan_block(query: Any, tile: int, following: int, block: int, n_rows: int) -> None:
     tile_bytes = (query.n_bits + query.n_digits) * TILE_BYTES
     # Short tiles pass too quickly for a prefetch of the next one to arrive in time.

@@ -14,7 +14,6 @@ _ALLOWED, _TICKETS = 3, 6  # places in a plan
 _THREAD_WORK = 100_000  # planes to scan, about 150 microseconds, that repay waking a thread
 _ZONE_WORK = 8_000  # the same measure for a typical query on zones
 _SPARE_WORK = 2_000  # zones give up after the work of a flat scan and this much more
-_NO_ZONES = np.empty(0, np.int64)
 _FIRST_RADIUS_K = 4096
 _TASK_HITS = 1 << 22
 
@@ -54,16 +53,16 @@ class Searcher:
         n_rows: int,
         blocks: np.ndarray,
         allowed: np.ndarray | None = None,
-        zones: np.ndarray = _NO_ZONES,
+        zones: np.ndarray | None = None,
         zoned_rows: int = 0,
     ) -> None:
-        self.referenced: list[object] = [blocks, zones, allowed]  # the plan has only addresses
+        self.referenced: list[object] = [blocks, allowed]  # the plan has only addresses
         self._work = parts(n_rows - zoned_rows, TILE_ROWS) * code_planes(n_bits)
-        self._zoned = zoned_rows > 0
+        self._zones = zones
         bitmap = 0 if allowed is None else allowed.ctypes.data
         flat = (blocks.ctypes.data, zoned_rows // BLOCK_ROWS, 0)
         budget = zoned_rows // TILE_ROWS * code_planes(n_bits) + _SPARE_WORK
-        zoned = (zones.ctypes.data, len(zones), budget)
+        zoned = (0 if zones is None else len(zones), budget)
         self._plan = np.array([n_bits, score_digits(n_bits), n_rows, bitmap, *flat, *zoned])
 
     def restricted(self, allowed: np.ndarray | None) -> "Searcher":
@@ -81,13 +80,33 @@ class Searcher:
         A query for which zones do not pay has no hits and the count UNFINISHED.
         """
         codes = codes.copy()  # one layout, so one compiled kernel
-        work = (self._work + _ZONE_WORK * self._zoned) * len(codes)
+        zoned = self._zones is not None
+        work = (self._work + _ZONE_WORK * zoned) * len(codes)
         threads = min(threads, work // _THREAD_WORK)
-        if threads <= 1 or self._zoned or len(codes) > min(GROUP, 4 * threads):
-            return _split_queries(self._plan, codes, k, radius, threads)
+        if threads <= 1 or zoned or len(codes) > min(GROUP, 4 * threads):
+            return self._split_queries(codes, k, radius, threads)
         plan, tickets = self._plan.copy(), np.zeros(1, np.int64)
         plan[_TICKETS] = tickets.ctypes.data
-        return _merge(share(lambda: _run(plan, codes, k, radius), threads), k)
+        return _merge(share(lambda: self._run(plan, codes, k, radius), threads), k)
+
+    def _split_queries(self, codes: np.ndarray, k: int, radius: int, threads: int) -> Hits:
+        plan, size = self._plan, _TASK_HITS // k + 1
+        if threads > 1:  # a few tasks for each thread even out their speeds
+            even = parts(len(codes), threads)
+            size = min(size, even, parts(even, 4 * GROUP) * GROUP)
+        if size >= len(codes):
+            return self._run(plan, codes, k, radius)
+        tasks = (codes[start : start + size] for start in range(0, len(codes), size))
+        return join(map_threads(lambda task: self._run(plan, task, k, radius), tasks, threads))
+
+    def _run(self, plan: np.ndarray, codes: np.ndarray, k: int, radius: int) -> Hits:
+        room = len(codes) * k
+        distances, rows = np.empty(room, np.int32), np.empty(room, np.int64)
+        counts = np.empty(len(codes), np.int64)
+        written = search(plan, self._zones, codes, k, radius, distances, rows, counts)
+        if written < room:
+            return Hits(distances[:written].copy(), rows[:written].copy(), counts)
+        return Hits(distances, rows, counts)
 
 
 def nearest(
@@ -115,27 +134,6 @@ def within(find: Callable[[np.ndarray, int], Hits], codes: np.ndarray, n_rows: i
 
 def no_hits(n_queries: int) -> Hits:
     return Hits(np.empty(0, np.int32), np.empty(0, np.int64), np.zeros(n_queries, np.int64))
-
-
-def _run(plan: np.ndarray, codes: np.ndarray, k: int, radius: int) -> Hits:
-    room = len(codes) * k
-    distances, rows = np.empty(room, np.int32), np.empty(room, np.int64)
-    counts = np.empty(len(codes), np.int64)
-    written = search(plan, codes, k, radius, distances, rows, counts)
-    if written < room:
-        return Hits(distances[:written].copy(), rows[:written].copy(), counts)
-    return Hits(distances, rows, counts)
-
-
-def _split_queries(plan: np.ndarray, codes: np.ndarray, k: int, radius: int, threads: int) -> Hits:
-    size = _TASK_HITS // k + 1
-    if threads > 1:  # a few tasks for each thread even out their speeds
-        even = parts(len(codes), threads)
-        size = min(size, even, parts(even, 4 * GROUP) * GROUP)
-    if size >= len(codes):
-        return _run(plan, codes, k, radius)
-    tasks = (codes[start : start + size] for start in range(0, len(codes), size))
-    return join(map_threads(lambda task: _run(plan, task, k, radius), tasks, threads))
 
 
 def _merge(pieces: list[Hits], k: int) -> Hits:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.intrinsics import add_planes, at_least, int64, lowest_bit, pointer, words
-from hashdb.jit import helper
+from hashdb.jit import helper, inlined
 from hashdb.planes import TILE_BYTES
 
 ROW_BITS = 32
@@ -89,7 +89,7 @@ def restart(query: Any, radius: int) -> None:
         words(query.histogram)[distance] = 0
 
 
-@helper
+@inlined
 def scan_tile(query: Any, tile: int, ahead: int, first_row: int, lanes: int) -> None:
     """Offer the query a tile's first `lanes` rows, whose numbers count up from `first_row`."""
     zeros = tile + query.n_bits * TILE_BYTES
@@ -143,7 +143,7 @@ def offer(query: Any, key: int) -> None:
 def keep_best(query: Any) -> None:
     """Leave only the best k hits, in order."""
     keys = words(query.keys)
-    count = 0
+    count = int64(0)
     for position in range(query.count):
         keys[count] = keys[position]
         count += keys[position] < query.limit
@@ -153,7 +153,7 @@ def keep_best(query: Any) -> None:
         query.limit = keys[query.k - 1] + 1
 
 
-@helper
+@inlined
 def _sort(address: int, count: int, spare: int) -> None:
     """A counting sort on each byte in which the keys differ; by insertion if they are few."""
     keys = words(address)

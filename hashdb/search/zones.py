@@ -27,7 +27,7 @@ from hashdb.intrinsics import (
     prefetch,
     words,
 )
-from hashdb.jit import helper, shared
+from hashdb.jit import helper, inlined, shared
 from hashdb.planes import TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import ROW_BITS, TILE_WORDS, code_bit, offer
 
@@ -138,7 +138,7 @@ def visit_zones(query: Any, code: int, table: int, n_blocks: int, scratch: int, 
     return work
 
 
-@helper
+@inlined
 def _enqueue(block: int, n_bits: int, marks: int, seen: int, queue: int, queued: int) -> int:
     """Queue the address and size of each marked zone not seen yet. Returns the queue's length."""
     starts = pointer(block + starts_offset(n_bits), np.uint32)
@@ -155,7 +155,7 @@ def _enqueue(block: int, n_bits: int, marks: int, seen: int, queue: int, queued:
     return queued
 
 
-@helper
+@inlined
 def _scan_queue(query: Any, code: int, queue: int, queued: int, low: int, distances: int) -> int:
     """Scan zones whose rows are all at least `low` away, and return the work done."""
     n_words = (query.n_bits + 31) >> 5
