@@ -27,7 +27,7 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
 
 
 def _legend(axes) -> None:
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False, fontsize=8)
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False, fontsize=8)
 
 
 def _lines(panel: Panel, axes) -> None:
@@ -44,6 +44,7 @@ def _dots(panel: Panel, axes) -> None:
     for point, column, marker in zip(panel.points, values.T, "ox", strict=True):
         axes.plot(column, list(panel.series), marker, label=f"{point:,} {panel.unit}")
     axes.set(xlabel=panel.measure)
+    axes.locator_params("x", nbins=6)
     axes.invert_yaxis()
     _legend(axes)
 
