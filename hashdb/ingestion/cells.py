@@ -74,7 +74,7 @@ def spoilt_number(cells: pa.Array, decimal_comma: bool, numbers_before: int) -> 
     numbers = _matches(bare, "float")
     if numbers.true_count + numbers_before <= numbers.false_count:
         return None
-    codes = pc.match_substring_regex(pc.utf8_trim_whitespace(cells), r"^[\w+\-]*$")
+    codes = pc.match_substring_regex(pc.utf8_trim_whitespace(cells), r"^([\w+\-]*\w)?$")
     position = pc.index(pc.or_(numbers, codes), False).as_py()
     return None if position < 0 else position
 

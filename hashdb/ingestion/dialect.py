@@ -26,6 +26,7 @@ _LIST = re.compile(
     r"(array\(|tensor\()?(\[|[({](?=.*,))\s*(np\.\w+\()?[-+]?(\.?\d|nan|inf)[^'\"]*[\])}]"
     r"|[-+]?\d\.\d[\d.eE+\-]*([ ,]+[-+]?\d\.\d[\d.eE+\-]*){2,}"
 )
+_TWO_NUMBERS = re.compile(r"\d+[;\t|]-?\d+")  # what 0,5;0,2 leaves when it is cut at the commas
 _HEX = re.compile(r"(0x)?([0-9a-f]{2}){2,}", re.IGNORECASE)
 _CLEAR_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
 _CLEAR_DECIMAL_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))([eE][-+]?\d+)?")
@@ -75,6 +76,10 @@ def read_dialect(database: Connection, path: Path, options: ReadOptions) -> Dial
         with suppress(ValueError):
             sniffed = sniff(delim=separator, skip=start, **lenient)[2]
         header = _is_header(first, sniffed)
+    if not header and options.separator is None and any(map(_TWO_NUMBERS.fullmatch, first)):
+        raise ValueError(
+            f"{separator!r} may not be what parts its cells; name that with --separator"
+        )
     if header and not rest:
         raise ValueError("it has a header and no rows")
     rows = rest if header else [first, *rest]
@@ -161,4 +166,6 @@ def _shape(cells: list[str]) -> Shape:
     if lists and 2 * len(lists) >= len(cells):
         return "floats" if any("." in cell for cell in lists) else "integers"
     numbers = sum(1 for cell in cells if _NUMBER.fullmatch(cell))
+    if numbers > 1 and all(cell.lstrip("-").isdigit() for cell in cells):
+        return "integer"
     return "number" if numbers and 2 * numbers >= len(cells) else "other"

@@ -10,6 +10,7 @@ from hashdb.ingestion.options import ReadOptions, as_list
 from hashdb.ingestion.table import KindsByName, Table
 
 _USUAL_VECTORS = (VECTOR, "vectors", "embedding", "embeddings", "x", "train")
+_NO_FEATURE = re.compile(r"(.*[_ ])?(id|sku|label|class|target|category)", re.IGNORECASE)
 _UNNAMED = re.compile(r"(unnamed|column)\d+")
 _ROW_NUMBERS = re.compile(r"unnamed\d+|Unnamed: \d+|__index_level_\d+__|index")
 
@@ -135,7 +136,8 @@ def _list_column(table: Table, free: list[str], queries: bool) -> str | None:
 
 def _number_columns(table: Table, free: list[str]) -> list[str]:
     """Columns that differ only by a number, such as e0 to e383, or else every numeric column."""
-    numeric = [n for n in free if table.shapes[n] == "number" and not _ROW_NUMBERS.fullmatch(n)]
+    numeric = [name for name in free if table.shapes[name] in ("number", "integer")]
+    numeric = [name for name in numeric if not _ROW_NUMBERS.fullmatch(name)]
     families: dict[str, list[str]] = {}
     for name in numeric:
         families.setdefault(re.sub(r"\d+", "#", name), []).append(name)
@@ -146,9 +148,11 @@ def _number_columns(table: Table, free: list[str]) -> list[str]:
             return usual[:1]
         raise ValueError(
             f"found no vector among its columns ({listed(list(table.shapes), 12)}); "
-            "name it with --vector-column, or ready-made codes with --code-column"
+            "name it with --vector-column, or ready-made codes with --code-column. "
+            "If those are not its columns, set --separator or --skip-rows"
         )
     if not runs:
+        _refuse_strays([name for name in numeric if _NO_FEATURE.fullmatch(name)])
         return numeric
     if 2 * len(runs[0]) < len(numeric) or (len(runs) > 1 and 4 * len(runs[1]) > len(runs[0])):
         raise ValueError(
@@ -157,8 +161,20 @@ def _number_columns(table: Table, free: list[str]) -> list[str]:
         )
     family = re.sub(r"\d+", "#", runs[0][0])
     headerless = family == "column#"  # there, a column of text is an id or a label, not a fault
+    whole = [name for name in numeric if table.shapes[name] == "integer"]
+    if headerless and len(whole) <= min(2, len(numeric) - 2):
+        _refuse_strays([name for name in whole if name in (numeric[0], numeric[-1])])
     members = [name for name in free if re.sub(r"\d+", "#", name) == family]
     return _in_number_order(runs[0] if headerless else members)
+
+
+def _refuse_strays(names: list[str]) -> None:
+    """An id or a class among the vector's numbers would spoil every search without a sign."""
+    if names:
+        raise ValueError(
+            f"is its column {names[0]!r} part of the vector? If so, name them all with "
+            "--vector-column; if not, pass it as --id-column, --label-column or --ignore-column"
+        )
 
 
 def _in_number_order(names: list[str]) -> list[str]:

@@ -169,7 +169,7 @@ class Source:
     def _matrices(self, chunk: Chunk, table: Table) -> tuple[np.ndarray | None, np.ndarray | None]:
         names, code = self.layout.vector, self.layout.code
         vectors = None
-        if len(names) == 1 and table.shapes[names[0]] != "number":
+        if len(names) == 1 and table.shapes[names[0]] not in ("number", "integer"):
             vectors = vectors_from_column(names[0], chunk[names[0]], self.n_features)
         elif names:
             columns = {name: chunk[name] for name in names}

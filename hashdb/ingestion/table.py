@@ -4,8 +4,11 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, Literal, SupportsInt
 
-Shape = Literal["floats", "integers", "number", "other"]
-"""What a column's cells look like: a list of floats or of integers, one number, or neither."""
+Shape = Literal["floats", "integers", "integer", "number", "other"]
+"""What a column's cells look like: a list of floats or of integers, one number, or neither.
+
+Delimited text also tells the numbers that are all written as integers.
+"""
 
 Chunk = dict[str, Any]
 """Some rows, as an Arrow array or a NumPy array per column."""

@@ -213,6 +213,9 @@ def test_ready_made_codes(name):
         ("a.csv", 'v\n"[1.5,2]"\n"[1.5,2]"\n"[1.5]"\n', "row 3: column 'v' has 1 numbers"),
         ("a.csv", "v\n[0.5 0.1 ... 0.2]\n", "NumPy shortened it"),
         ("a.csv", 'p,e0,e1\n1,1,2\n2,1,2\n"3,000",1,2\n', "row 3: column 'p' has numbers, but"),
+        ("a.csv", "0,5;0,25\n0,1;0,75\n", "name that with --separator"),
+        ("a.csv", "1,0.5,0.2\n2,0.1,0.3\n", "is its column 'column1' part of the vector?"),
+        ("a.csv", "a,b,target\n0.5,0.2,1\n", "is its column 'target' part of the vector?"),
         ("a.csv", "a,a\n1,2\n", "2 of its columns are called 'a'"),
         ("a.csv", "a,b\n", "a header and no rows"),
         ("a.csv", "name\nx\n", "found no vector"),
@@ -235,6 +238,13 @@ def test_ready_made_codes(name):
 def test_bad_input_is_named(name, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(write(name, text), batch_size=2)
+
+
+def test_options_overrule_the_sniffer():
+    write("a.csv", "My rows\n7;0,5;0,25\n8;1,5;2\n")
+    options = {"separator": ";", "skip_rows": 1, "header": False, "id_column": "column1"}
+    vectors, records = read("a.csv", **options)
+    assert (vectors.tolist(), records) == ([[0.5, 0.25], [1.5, 2]], [{"id": 7}, {"id": 8}])
 
 
 def test_text_column_keeps_what_looks_numeric():
