@@ -108,7 +108,7 @@ def _as_source(X: Any) -> Any:
     if hasattr(kind, "detach"):  # a torch tensor, which may track gradients or be bfloat16
         X = X.detach().float() if X.element_size() == 2 else X.detach()
     elif np.ma.isMaskedArray(X):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     elif hasattr(kind, "chunks") and getattr(X, "ndim", 0) == 2:
         if np.isnan(X.shape).any():
             raise ValueError("the Dask array's shape is unknown; call its compute_chunk_sizes()")

@@ -2,6 +2,7 @@
 
     python -m tools.quality banking77.npz nlupp-banking.npz
     python -m tools.quality --only timing
+    python -m tools.quality --only choices banking77.npz
 
 A file holds `X` with `y` or an indicator matrix `Y`; see `tools.datasets.load_npz`. The first is
 held to Banking77's targets. Further files, digits and some synthetic sets are only reported.
@@ -19,13 +20,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
-from hashdb import ILH, HashIndex
+from hashdb import ILH, ITQ, LSH, HashIndex, PCAHash
 from tools.datasets import Dataset, fashion_mnist, load_npz, small_sets, write_deformed_fashion
 
 Hash = Callable[[np.ndarray], np.ndarray]
 PAPERS_RECIPE = {"solver": "cut", "subset_size": 5000, "hash_function": "linear-svm"}
 OWN_QUERIES = 10_000
+RESCORED = 1000
+CHOICES = [
+    *(ILH(n_bits) for n_bits in (8, 16, 32, 64, 128, 256)),
+    *(ILH(label_share=share) for share in (0, 0.25, 0.75, 1)),
+    ITQ(),
+    PCAHash(),
+    LSH(),
+]
 
 
 class Task(NamedTuple):
@@ -150,6 +160,28 @@ def quality_rows(task: Task, seed: int) -> Iterator[Row]:
         yield row(what, value.neighbours, beside, max(peers.values()))
 
 
+def print_choices(tasks: list[Task], seed: int) -> None:
+    """What the code length, `label_share`, the model and `rescore` each change."""
+    headings = [f"{task.name}: precision | neighbours | rescored" for task in tasks]
+    print(f"| Model | {' | '.join(headings)} |\n|{'---|' * (1 + 3 * len(tasks))}")
+    truths = [true_neighbours(task.data) for task in tasks]
+    for model in CHOICES:
+        name, figures = repr(model), []
+        for task, truth in zip(tasks, truths, strict=True):
+            X, y, queries, labels = task.data
+            fitted = clone(model).set_params(random_state=seed).fit(X, y)
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                HashIndex.build(Path(folder, "choice.hdb"), X, y, model=fitted) as index,
+            ):
+                figures.append(index.evaluate(queries, labels, task.k).precision)
+                for rescore in (None, RESCORED):
+                    figures.append(
+                        _share_found(truth, index.search(queries, 100, rescore=rescore).ids)
+                    )
+        print(f"| `{name}` | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
+
+
 def _fit(folder: Path | None, options: dict) -> tuple[float, float]:
     """Seconds, and this process's peak GB apart from the pages of the memory map in `folder`."""
     X, y = fashion_mnist()[:2]
@@ -184,12 +216,16 @@ def timing_rows(seed: int) -> Iterator[Row]:
     yield Row("1M mapped rows: peak GB beside the map", memory, at_most=2)
 
 
+def main_tasks(files: list[Path]) -> list[Task]:
+    fashion = Task("Fashion-MNIST", fashion_mnist(), 1000, 0.85, 16)
+    return [fashion, *(Task(path.stem, load_npz(path), 50, 0.9) for path in files[:1])]
+
+
 def all_rows(options: argparse.Namespace) -> Iterator[Row]:
     if options.only != "quality":
         yield from timing_rows(options.seed)
     if options.only != "timing":
-        tasks = [Task("Fashion-MNIST", fashion_mnist(), 1000, 0.85, 16)]
-        tasks += [Task(path.stem, load_npz(path), 50, 0.9) for path in options.files[:1]]
+        tasks = main_tasks(options.files)
         tasks += [Task(path.stem, load_npz(path), 50) for path in options.files[1:]]
         tasks += [Task(name, data, 50) for name, data in small_sets().items()]
         for task in tasks:
@@ -201,9 +237,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--only", choices=["quality", "timing"])
+    parser.add_argument("--only", choices=["quality", "timing", "choices"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if options.only == "choices":
+        print_choices(main_tasks(options.files), options.seed)
+        return
     print("| Measure | hashdb | Beside | Target | |\n|---|---|---|---|---|")
     missed = False
     for row in all_rows(options):

@@ -139,7 +139,7 @@ def _hyperplanes(
 
 def _rank_loss(query_scores: np.ndarray, base_scores: np.ndarray, nearest: np.ndarray) -> float:
     """The summed log of the true neighbours' ranks by Hamming distance, with ties halved."""
-    signs = [np.where(scores > 0, *np.float32([1, -1])) for scores in (query_scores, base_scores)]
+    signs = [2 * (scores > 0).astype(np.float32) - 1 for scores in (query_scores, base_scores)]
     n_bins = base_scores.shape[1] + 1
     distances = ((n_bins - 1 - signs[0] @ signs[1].T) / 2).astype(np.int64)
     bins = distances + n_bins * np.arange(len(distances))[:, None]
