@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 def apply_prune(writer: Writer, report: "PruneReport", progress: Progress | None) -> "PruneReport":
     """Shorten the model and every code to the report's bits, and commit."""
+    if not hasattr(report, "kept_bits"):
+        raise TypeError(f"apply_prune takes the report of a dry run, got {brief(report)}")
     header, read, bits = writer.header, writer.database.read, report.kept_bits
     if report.bits_before != header.n_bits:
         raise ConflictError(
@@ -65,6 +67,8 @@ def reencode(
             f"the model takes {model.n_features} features, but the kept vectors have "
             f"{header.n_features}; pass vectors= as batches of (ids, X)"
         )
+    if isinstance(batches, tuple) and len(batches) == 2 and hasattr(batches[1], "shape"):
+        raise TypeError("vectors= takes batches; put a single one in a list, as in [(ids, X)]")
     write_model(writer, model)
     header.original_bits, header.kept_bits = model.n_bits, ()
     _start_codes(writer, model.n_bits)
@@ -111,7 +115,7 @@ def _encode_batches(
     with tempfile.TemporaryFile(dir=database.path) as scratch:
         for batch in batches:
             if not isinstance(batch, tuple | list) or len(batch) != 2:
-                raise TypeError(f"vectors= takes batches of (ids, X), got {brief(batch)}")
+                raise TypeError(f"vectors= takes batches, as in [(ids, X)], got {brief(batch)}")
             rows = database.read(find_rows, parse_ids(batch[0], header.id_kind))
             vectors = model.parse(batch[1])[0]
             if len(rows) != len(vectors):

@@ -75,6 +75,8 @@ def parse_batch(
 
 def parse_rows(header: Header, rows: Rows) -> Batch:
     """Rows that are encoded already, by this index's model, as a batch."""
+    if not isinstance(rows, Rows):
+        raise TypeError(f"add_rows takes Rows, as get and batches give, got {brief(rows)}")
     vectors = rows.vectors if header.keep_vectors else None
     batch = parse_batch(header, vectors, rows.codes, rows.ids, rows.label_sets, None, None)
     fields = {name: Field(values, None) for name, values in rows.columns.items()}

@@ -124,3 +124,18 @@ def test_a_memory_map_is_read_in_pieces(tmp_path):
         tracemalloc.stop()
         assert index.search(np.ones(512), k=1).ids.tolist() == [shape[0] - 1]
     assert peak < mapped.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda index: index.add_rows([1]), "takes Rows"),
+        (lambda index: index.apply_prune(None), "report of a dry run"),
+        (lambda index: index.reencode(index.model, ([0, 1], X[:2])), "in a list"),
+        (lambda index: index.add(X[0], checkpoint=("place", 2**70, None)), "64 bits"),
+    ],
+)
+def test_misplaced_arguments_are_named(index, call, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        call(index)
+    assert len(index) == len(STORED)

@@ -22,7 +22,10 @@ def read_checkpoint(view: View, name: str) -> Any:
 
 def write_checkpoint(writer: Writer, checkpoint: Checkpoint) -> None:
     name, value, previous = checkpoint
-    packed = msgpack.packb({"value": value, "previous": previous})
+    try:
+        packed = msgpack.packb({"value": value, "previous": previous})
+    except OverflowError:
+        raise ValueError(f"checkpoint {brief(name)} has an integer of over 64 bits") from None
     if len(packed) + len(name) > _MAX_BYTES:
         raise ValueError(f"checkpoint {brief(name)} is larger than {_MAX_BYTES} bytes")
     given = _unpack(packed)  # as they will read back: tuples become lists
