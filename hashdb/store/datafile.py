@@ -9,7 +9,13 @@ from pathlib import Path
 
 import lmdb
 
-from hashdb.errors import CorruptIndexError, HashDBError, IndexNotFoundError, StorageError
+from hashdb.errors import (
+    CorruptIndexError,
+    HashDBError,
+    IndexBusyError,
+    IndexNotFoundError,
+    StorageError,
+)
 from hashdb.store.lockfile import MAX_READERS, Presence, reserve_space
 from hashdb.store.locks import identity
 from hashdb.store.tree import find_damage
@@ -60,6 +66,11 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
 def translate(error: lmdb.Error, folder: Path) -> HashDBError:
     if isinstance(error, _DAMAGE):
         return damaged(folder, f"LMDB cannot read it: {error}")
+    if isinstance(error, lmdb.LockError):
+        return IndexBusyError(
+            f"{folder} is open in another process that also has the id {os.getpid()}, as happens "
+            "across containers; run them in one PID namespace"
+        )
     return StorageError(
         f"cannot use {folder}: {error}. The last commit is intact; "
         "check the disk's free space, the permissions and this process's limits"

@@ -1,6 +1,7 @@
 """One index among threads, handles, forks and other processes."""
 
 import copy
+import fcntl
 import gc
 import multiprocessing
 import os
@@ -410,6 +411,22 @@ def test_a_reader_survives_its_own_process_copying_the_folder(path, contents):
         codes = b"".join(rows.codes.tobytes() for rows in [first, *batches])
         assert codes == contents.rows()["codes"]
         assert holds(index, write.after)
+
+
+def test_a_namesake_process_in_another_container_is_named_as_the_cause(path):
+    ready = shared_number()
+
+    def pose_as_parent():
+        with HashIndex.open(path), (path / "lock.mdb").open("r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, os.getppid())  # how LMDB marks a live process
+            ready.value = 1
+            time.sleep(60)
+
+    with Child(pose_as_parent):
+        wait_until(lambda: ready.value)
+        with pytest.raises(IndexBusyError, match="PID namespace"):
+            HashIndex.open(path)
+    HashIndex.open(path).close()
 
 
 @pytest.mark.parametrize("how", ["delete", "move", "rebuild", "replace the file"])
