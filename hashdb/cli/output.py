@@ -55,7 +55,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             widths[n] = max([widths[n], *map(len, texts)])
             numeric = any(type(value) in (int, float) for value in values)
             align = str.rjust if numeric else str.ljust
-            columns.append([align(text, widths[n]) for text in texts])
+            ragged = n == len(headings) - 1 and not numeric  # one cell there may be very long
+            columns.append(texts if ragged else [align(text, widths[n]) for text in texts])
         sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
         top = [[] for _ in headings]
 
