@@ -7,11 +7,12 @@ import numpy as np
 
 from hashdb import metrics
 from hashdb.arguments import Progress
-from hashdb.codes import code_bytes
+from hashdb.codes import code_bytes, parse_codes
+from hashdb.encoder import Encoder
 from hashdb.fields import parse_row_labels
 from hashdb.filters import LABEL_FIELD, has_value, is_one_of
 from hashdb.labels import Labels
-from hashdb.models import read_model
+from hashdb.models import current_codes, read_model
 from hashdb.prune import PruneReport, plan_prune, sample_size
 from hashdb.queries import query_codes
 from hashdb.reads import count_rows, sample_rows
@@ -21,11 +22,10 @@ from hashdb.store.arrays import code_blocks, read_codes
 from hashdb.store.columns import read_labels
 from hashdb.store.database import Pin
 from hashdb.store.flags import live_bitmap, read_flags
-from hashdb.store.header import FORMAT_VERSION, TRAINED
+from hashdb.store.header import FORMAT_VERSION, TRAINED, Header
 from hashdb.store.matching import label_series, mark_column, matching_rows
 from hashdb.store.snapshot import View
 from hashdb.values import kind_of
-from hashdb.vectors import parse_vectors
 
 _SAMPLE_ROWS = 100_000
 
@@ -84,24 +84,38 @@ def plan(
     progress: Progress | None,
     **goal: Any,
 ) -> PruneReport:
-    """Choose bits on a sample of the stored rows. Without a model, `queries` are codes."""
+    """Choose bits on a sample of the stored rows."""
     header, model = pin.read(lambda view: (view.header, view.once(read_model)))
     rows = pin.read(sample_rows, sample_size(header.n_bits))
-    if queries is None:
-        if labels is not None:
-            raise ValueError("labels= are the labels of queries=; pass both or neither")
-        trained = pin.read(read_flags, TRAINED, rows)
-    else:
-        Q, codes = (None, queries) if model is None else (queries, None)
-        queries, single = pin.read(query_codes, Q, codes, threads)
-        labels = parse_row_labels(labels, len(queries), single, None)
-        trained = np.zeros(len(queries), bool)
-        if model is not None:
-            for start, chunk in parse_vectors(Q)[0].chunks():
-                trained[start : start + len(chunk)] = model.trained_on(chunk)
-    return plan_prune(
+    sample = (
         pin.read(read_codes, rows),
         pin.read(read_labels, rows),
+        pin.read(read_flags, TRAINED, rows),
+    )
+    return plan_on_sample(header, model, *sample, queries, labels, threads, progress, **goal)
+
+
+def plan_on_sample(
+    header: Header,
+    model: Encoder | None,
+    codes: np.ndarray,
+    stored_labels: Labels | None,
+    trained: np.ndarray,
+    queries: Any,
+    labels: Any,
+    threads: int | None,
+    progress: Progress | None,
+    **goal: Any,
+) -> PruneReport:
+    """`queries` and `labels` are as the user gave them. Without a model, `queries` are codes."""
+    if queries is not None:
+        queries, single, trained = _parse_queries(header, model, queries, threads)
+        labels = parse_row_labels(labels, len(queries), single, None)
+    elif labels is not None:
+        raise ValueError("labels= are the labels of queries=; pass both or neither")
+    return plan_prune(
+        codes,
+        stored_labels,
         header.n_bits,
         queries=queries,
         query_labels=labels,
@@ -111,6 +125,20 @@ def plan(
         progress=progress,
         **goal,
     )
+
+
+def _parse_queries(
+    header: Header, model: Encoder | None, queries: Any, threads: int | None
+) -> tuple[np.ndarray, bool, np.ndarray]:
+    """Their codes, whether there was a single one, and which of them trained the model."""
+    if model is None:
+        codes, single = parse_codes(queries, header.n_bits)
+        return current_codes(codes, header), single, np.zeros(len(codes), bool)
+    vectors, single = model.parse(queries)
+    trained = np.zeros(len(vectors), bool)
+    for start, chunk in vectors.chunks():
+        trained[start : start + len(chunk)] = model.trained_on(chunk)
+    return np.atleast_2d(model.encode(queries, threads=threads)), single, trained
 
 
 def _evaluate_in_place(
