@@ -1,9 +1,10 @@
 """Reach a scheduler that is running already, and train models on its workers."""
 
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from distributed import Client
+from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
 from joblib import parallel_config
 
 from hashdb.arguments import brief
@@ -22,6 +23,13 @@ def connect(address: str, *, timeout: float = 10) -> Client:
         ) from error
 
 
-def training_on(client: Client) -> AbstractContextManager[Any]:
+@contextmanager
+def training_on(client: Client) -> Iterator[None]:
     """Inside the block, models whose bits train independently do so on the client's workers."""
-    return parallel_config(backend="dask", client=client, n_jobs=-1)
+    try:
+        with parallel_config(backend="dask", client=client, n_jobs=-1):
+            yield
+    except (FutureCancelledError, KilledWorker) as error:
+        raise ConnectionError(
+            "a worker was lost during training, along with rows that it held; train again"
+        ) from error

@@ -241,8 +241,7 @@ class ShardedIndex:
         """Shorten every shard to the same bits. If it is interrupted, the same call finishes it."""
         from hashdb.cluster.pruning import prune
 
-        scoring = {"queries": queries, "labels": labels, "k": k}
-        return prune(self._open_shards(), n_bits, keep, dry_run, progress, **scoring)
+        return prune(self._open_shards(), n_bits, keep, dry_run, progress, queries, labels, k)
 
     def optimize(self) -> None:
         """Reclaim deleted rows and organise every shard for search."""

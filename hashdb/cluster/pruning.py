@@ -8,19 +8,15 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from hashdb.arguments import Progress
+from hashdb.assessment import plan_on_sample
 from hashdb.cluster import reading
 from hashdb.cluster.folders import set_checkpoint
-from hashdb.cluster.searching import query_codes
 from hashdb.cluster.shards import Shards
-from hashdb.cluster.state import State, read_state
+from hashdb.cluster.state import read_state
 from hashdb.errors import ConflictError
-from hashdb.fields import parse_row_labels
 from hashdb.index import HashIndex
-from hashdb.models import current_codes
-from hashdb.prune import PruneReport, plan_prune, sample_size
+from hashdb.prune import PruneReport, sample_size
 from hashdb.results import Checkpoint
 
 _NOTE = "cluster/prune"
@@ -32,7 +28,9 @@ def prune(
     keep: Any,
     dry_run: bool,
     progress: Progress | None,
-    **scoring: Any,
+    queries: Any,
+    labels: Any,
+    k: Any,
 ) -> PruneReport:
     note = shards.on_first(HashIndex.checkpoint, _NOTE)
     if isinstance(note, dict):
@@ -41,41 +39,16 @@ def prune(
             goal = f"n_bits={note['n_bits']}" if note["keep"] is None else f"keep={note['keep']}"
             raise ConflictError(f"a prune is unfinished; run prune({goal}) first, to finish it")
         return unfinished if dry_run else _finish(shards, note, progress)
-    report = _plan(shards, read_state(shards, None), progress, n_bits=n_bits, keep=keep, **scoring)
+    state = read_state(shards, None)
+    rows = reading.sample(shards, state, sample_size(state.header.n_bits))
+    sample = (state.header, state.model, rows.codes, rows.label_sets, rows.trained)
+    report = plan_on_sample(*sample, queries, labels, None, progress, n_bits=n_bits, keep=keep, k=k)
     if dry_run or not report.shortens:
         return report
     goal_bits, goal_keep = (report.n_bits, None) if keep is None else (None, float(keep))
     plan = {"n_bits": goal_bits, "keep": goal_keep, "report": asdict(report)}
     shards.on_first(_note_plan, plan, note)
     return _finish(shards, plan, progress)
-
-
-def _plan(
-    shards: Shards, state: State, progress: Progress | None, queries: Any, labels: Any, **goal: Any
-) -> PruneReport:
-    header, model = state.header, state.model
-    rows = reading.sample(shards, state, sample_size(header.n_bits))
-    trained = rows.trained
-    if queries is not None:
-        Q, codes = (None, queries) if model is None else (queries, None)
-        codes, single = query_codes(state, Q, codes)
-        queries = current_codes(codes, header)
-        labels = parse_row_labels(labels, len(queries), single, None)
-        trained = np.zeros(len(queries), bool)
-        if model is not None:
-            for start, chunk in model.parse(Q)[0].chunks():
-                trained[start : start + len(chunk)] = model.trained_on(chunk)
-    return plan_prune(
-        rows.codes,
-        rows.label_sets,
-        header.n_bits,
-        queries=queries,
-        query_labels=labels,
-        trained=trained,
-        population=header.n_live,
-        progress=progress,
-        **goal,
-    )
 
 
 def _finish(shards: Shards, plan: dict[str, Any], progress: Progress | None) -> PruneReport:

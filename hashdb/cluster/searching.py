@@ -20,7 +20,7 @@ Columns = dict[str, np.ndarray]
 """The fields of a result, each as an array whose first two axes are the query and the hit."""
 
 
-def query_codes(state: State, Q: Any, codes: Any) -> tuple[np.ndarray, bool]:
+def _query_codes(state: State, Q: Any, codes: Any) -> tuple[np.ndarray, bool]:
     """The queries as 2-D codes, and whether there was a single one. Shards check the width."""
     if (Q is None) == (codes is None):
         raise ValueError("pass either query vectors, or ready-made codes as codes=")
@@ -32,7 +32,7 @@ def query_codes(state: State, Q: Any, codes: Any) -> tuple[np.ndarray, bool]:
 def search(
     shards: Shards, state: State, Q: Any, codes: Any, k: int, rescore: int, ids: Any, **options: Any
 ) -> SearchResult:
-    queries, single = query_codes(state, Q, codes)
+    queries, single = _query_codes(state, Q, codes)
     include, width = options["include"], max(k, rescore)
     if rescore:
         if Q is None:
@@ -52,7 +52,7 @@ def search(
 def search_radius(
     shards: Shards, state: State, Q: Any, codes: Any, ids: Any, **options: Any
 ) -> SearchResult | list[SearchResult]:
-    queries, single = query_codes(state, Q, codes)
+    queries, single = _query_codes(state, Q, codes)
     answers = _ask(shards, state, partial(_within, codes=queries, **options), ids)
     multi = any(multi for _, multi in answers)
     results = [

@@ -133,12 +133,12 @@ class Shards:
             if not (missing := [shard for shard in shards if shard not in seen]):
                 self.places, self._asked = _assign(shards, seen), set(workers)
                 return
-        asked = f"none of the {len(workers)} workers" if workers else "no worker is running that"
+        asked = f"(workers asked: {len(workers)})"
         if not known:
-            raise IndexNotFoundError(f"no sharded index at {self.path}: {asked} sees a shard there")
+            raise IndexNotFoundError(f"no worker sees a sharded index at {self.path} {asked}")
         raise ShardLostError(
-            f"lost {', '.join(map(str, missing))}: {asked} sees the folder; "
-            "start a worker where it is, or restore it from a backup"
+            f"lost {', '.join(map(str, missing))}: no worker sees the folder {asked}; "
+            "start one where it is, or restore it from a backup"
         )
 
     def _sightings(self, workers: list[str]) -> dict[Shard, list[str]]:

@@ -79,8 +79,8 @@ async def _run(client: Client, task: Task) -> Any:
             else item
             for item in task.inputs
         ]
-    except OSError as error:
-        return ShardLostError(f"its rows could not be sent ({error})")
+    except (OSError, KeyError) as error:  # KeyError: the scheduler has dropped the worker
+        return ShardLostError(f"its rows could not be sent ({error!r})")
     future = submit(client, task._replace(inputs=inputs))
     try:
         return await asyncio.shield(_fetch(client, future))  # a client's gathers share a request

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from hashdb import ConflictError, CorruptIndexError, HashIndex
 from hashdb.cluster import ShardedIndex, ShardLostError
+from hashdb.cluster.tasks import Task, run_tasks
 from tests.cluster.reference import ranked, shard_of, write_parquet
 
 
@@ -111,11 +112,15 @@ def test_another_worker_that_sees_the_folder_takes_over(machines, tmp_path, digi
     index = ShardedIndex.create(machines.client, tmp_path / "shared", digits.model)
     index.add(digits.X)
     expected = index.search(digits.X[:5], 50).ids
-    machines.kill(worker_of(index, 0))
+    machines.kill(victim := worker_of(index, 0))
     assert_array_equal(index.search(digits.X[:5], 50).ids, expected)
     assert len(workers()) == 1
     machines.start_missing()
     assert len(workers()) == 2
+
+    large = index.get(np.zeros(300_000, int))  # travels by another way than small inputs
+    outcomes = run_tasks(machines.client, [Task(victim, len, [rows]) for rows in (large, [])])
+    assert [type(outcome) for outcome in outcomes] == [ShardLostError] * 2
 
 
 def test_folders_that_are_gone_copied_moved_or_another_index_s(machines, index, path, digits):

@@ -106,7 +106,7 @@ def bytes_per_row(index):
 def sizing(fixed, single, batch, ingest, size):
     headings = ("Disk per worker", "Codes per worker", "One query", f"Batch of {BATCH:,}", "Ingest")
     table(f"Estimate for 1 billion rows: workers of {THREADS_PER_WORKER} threads", *headings)
-    for workers in (4, 16, 64):
+    for workers in (2, 4, 16):
         rows = BILLION / workers
         share = rows / THREADS_PER_WORKER
         gigabytes = (f"{significant(rows * each / 1e9)} GB" for each in (size, 8))
