@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from hashdb.jit import helper, intrinsic
+from hashdb.jit import helper, inlined, intrinsic
 from hashdb.planes import MIN_DIGITS, TILE_BYTES
 
 LANES = 32  # codes that `close_lanes` compares at once
@@ -127,8 +127,9 @@ def _tile_at(builder: Any, address: Any, index: Any = None) -> Any:
 
 
 def _prefetch(builder: Any, address: Any) -> Any:
+    """Into the second-level cache, which can await more lines at once than the first."""
     place = builder.inttoptr(address, cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *map(_HALF_WORD, (0, 3, 1)))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *map(_HALF_WORD, (0, 2, 1)))
     return address
 
 
@@ -247,3 +248,12 @@ def _at_least(builder: Any, *arguments: Any) -> Any:
 def words(address: int) -> Any:
     """The int64 values at an address."""
     return pointer(address, np.int64)
+
+
+@inlined
+def lane_number(planes: int, n_digits: int, lane: int) -> int:
+    """One row's number, from adjacent planes with its digits, least significant first."""
+    number = 0
+    for digit in range(n_digits - 1, -1, -1):  # as a sum of shifts, this becomes a slow gather
+        number = 2 * number + ((words(planes + digit * TILE_BYTES)[lane >> 6] >> (lane & 63)) & 1)
+    return number

@@ -34,7 +34,7 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A helper with one caller. Each level of calls would optimise all code below it once more."""
+    """A helper that is copied into its callers, which spares the call and a round of optimising."""
     return helper(function, inline="always")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hashdb.intrinsics import address_of, int64, take_ticket, words
 from hashdb.jit import inlined, kernel
-from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
+from hashdb.planes import BLOCK_ROWS, BLOCK_TILES, TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import (
     QUERY,
     ROW_BITS,
@@ -23,6 +23,7 @@ from hashdb.search.zones import TOO_MUCH, scratch_bytes, visit_zones
 GROUP = 32  # queries that pass over a block while it is in the cache
 UNFINISHED = -1
 _TICKET_BLOCKS = 8
+_PREFETCH_BYTES = 48 << 10
 
 
 @kernel
@@ -75,7 +76,7 @@ def search(
             query = queries[slot]
             counts[start + slot] = UNFINISHED
             if not query.given_up:
-                keep_best(query)
+                keep_best(query, int64(0))
                 counts[start + slot] = query.count
                 for position in range(query.count):
                     distances[written] = words(query.keys)[position] >> ROW_BITS
@@ -106,16 +107,17 @@ def _scan_flat(
 
 
 @inlined
-def _scan_block(query: Any, tile: int, following: int, block: int, n_rows: int) -> None:
+def _scan_block(query: Any, start: int, following: int, block: int, n_rows: int) -> None:
     tile_bytes = (query.n_bits + query.n_digits) * TILE_BYTES
-    # Short tiles pass too quickly for a prefetch of the next one to arrive in time.
-    ahead = following - tile if query.n_bits <= 128 else tile_bytes
-    for row in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, n_rows), TILE_ROWS):
+    lead = min(_PREFETCH_BYTES // tile_bytes + 1, BLOCK_TILES)
+    for number in range(min(BLOCK_TILES, (n_rows - block * BLOCK_ROWS - 1) // TILE_ROWS + 1)):
+        row, tile = block * BLOCK_ROWS + number * TILE_ROWS, start + number * tile_bytes
+        later = start if number + lead < BLOCK_TILES else following
+        later += (number + lead) % BLOCK_TILES * tile_bytes
         wanted = int64(row < query.limit)  # else k older rows are at distance 0
         if wanted and query.allowed:
             wanted = 0
             for word in range(TILE_WORDS):
                 wanted |= words(query.allowed)[(row >> 6) + word]
         if wanted:
-            scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row))
-        tile += tile_bytes
+            scan_tile(query, tile, later - tile, row, min(TILE_ROWS, n_rows - row))

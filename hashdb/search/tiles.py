@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import add_planes, at_least, int64, lowest_bit, pointer, words
+from hashdb.intrinsics import add_planes, at_least, int64, lane_number, lowest_bit, pointer, words
 from hashdb.jit import helper, inlined
 from hashdb.planes import TILE_BYTES
 
@@ -109,13 +109,10 @@ def scan_tile(query: Any, tile: int, ahead: int, first_row: int, lanes: int) -> 
             if query.allowed:
                 bits &= words(query.allowed)[(first_row >> 6) + word]
             while bits:
-                lane = lowest_bit(bits)
+                lane = word * 64 + lowest_bit(bits)
                 bits &= bits - 1
-                row = first_row + word * 64 + lane
-                score = 0
-                for digit in range(query.n_digits):
-                    score |= ((words(query.digits)[digit * TILE_WORDS + word] >> lane) & 1) << digit
-                key = (query.base + query.sign * score) << ROW_BITS | row
+                score = lane_number(query.digits, query.n_digits, lane)
+                key = (query.base + query.sign * score) << ROW_BITS | first_row + lane
                 if 0 <= key < query.limit:
                     offer(query, key)
             word += 1
@@ -136,21 +133,22 @@ def offer(query: Any, key: int) -> None:
             query.cutoff -= 1
         query.limit = min(query.limit, (query.cutoff << ROW_BITS) + query.newest + 1)
     if query.count == capacity(query.k):
-        keep_best(query)
+        keep_best(query, query.k + query.k // 2)
 
 
 @helper
-def keep_best(query: Any) -> None:
-    """Leave only the best k hits, in order."""
+def keep_best(query: Any, enough: int) -> None:
+    """Drop the hits past the limit. If more than `enough` remain, leave the best k, in order."""
     keys = words(query.keys)
     count = int64(0)
     for position in range(query.count):
         keys[count] = keys[position]
         count += keys[position] < query.limit
-    _sort(query.keys, count, query.spare)
-    query.count = min(count, query.k)
-    if count >= query.k:
-        query.limit = keys[query.k - 1] + 1
+    query.count = count
+    if count > enough:
+        _sort(query.keys, count, query.spare)
+        if count >= query.k:
+            query.count, query.limit = query.k, keys[query.k - 1] + 1
 
 
 @inlined

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, at_least, int64, pointer, words
+from hashdb.intrinsics import address_of, at_least, int64, lane_number, pointer, words
 from hashdb.jit import helper, kernel
 from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
 
@@ -57,10 +57,8 @@ def gather_values(
         if row < head[N_ROWS]:
             if head[IS_TEXT] != is_text:
                 return WRONG_KIND, gaps
-            rank = 0 if head[N_DIGITS] else row + 1
             tile = block + HEAD_BYTES + row // TILE_ROWS * head[N_DIGITS] * TILE_BYTES
-            for digit in range(head[N_DIGITS]):
-                rank |= _plane_bit(tile, digit, row % TILE_ROWS) << digit
+            rank = lane_number(tile, head[N_DIGITS], row % TILE_ROWS) if head[N_DIGITS] else row + 1
         if rank and is_text:
             value, length = _text(_entries(block), head[N_ENTRIES], rank - 1)
             total += length
