@@ -117,7 +117,8 @@ def _require_new_ids(index: HashIndex, pieces: Sequence[np.ndarray], names: Sequ
     if (first := last_occurrences(ids[::-1])) is not None:
         taken[np.delete(np.arange(len(ids))[::-1], first)] = True
     if taken.any():
-        name = names[np.cumsum(list(map(len, pieces))).searchsorted(taken.argmax(), "right")]
+        ends = np.cumsum(list(map(len, pieces)))
+        name = names[np.count_nonzero(ends <= taken.argmax())]
         raise DuplicateIdError(
             f"{name}: id {brief(ids[taken][0])} is taken by an earlier row; to replace it, upsert"
         )
