@@ -63,7 +63,7 @@ def _one_line() -> Iterator[None]:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, IndexNotFoundError):
-        return f"{str(error).split(';')[0]}; 'hashdb build' makes one"
+        return f"{str(error).split(';')[0]}; 'hashdb build' or 'create' makes one"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, HashDBError | ValueError | TypeError | OSError | ImportError):

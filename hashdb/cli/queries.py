@@ -8,6 +8,7 @@ import numpy as np
 
 from hashdb.arguments import Progress
 from hashdb.ingestion import Batch, Dataset, InputError, Kinds, read_files
+from hashdb.ingestion.loading import options_for
 
 Queries = tuple[list[Any], Any, Any]
 """Some queries' names, and their vectors or their codes."""
@@ -50,8 +51,7 @@ def labelled_queries(
 def _read(
     index: Any, files: Sequence[str], reading: dict[str, Any], label_kind: str | None
 ) -> AbstractContextManager[Dataset]:
-    if index.model is None and not reading["vector_column"]:
-        reading = reading | {"codes": True}
+    reading = options_for(index, reading)
     return read_files(files, kinds=Kinds(None, label_kind, {}), queries=True, **reading)
 
 

@@ -77,8 +77,8 @@ def search(
         raise click.UsageError("Give the queries in one way: as FILE, with --id or with --code.")
     if radius is not None and (k or rerank or rescore):
         raise click.UsageError("--radius gives every row in reach; it takes no -k or reordering.")
-    if scheduler and (rerank or rescore):
-        raise click.UsageError("An index on a cluster takes no --rerank or --rescore.")
+    if scheduler and rerank:
+        raise click.UsageError("An index on a cluster keeps no vectors to --rerank by.")
     if metric != "l2" and not rerank:
         raise click.UsageError("--metric needs --rerank.")
     how: dict[str, Any] = {"k": k or 10} if radius is None else {"radius": radius}

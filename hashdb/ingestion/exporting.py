@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import TextIOWrapper
 from pathlib import Path
@@ -26,6 +26,7 @@ from hashdb.ingestion.escaping import CODE, ID, LABEL, VECTOR, column_name, esca
 from hashdb.ingestion.files import COMPRESSIONS, split_suffixes
 from hashdb.ingestion.options import PathLike
 from hashdb.ingestion.source import Source
+from hashdb.ingestion.table import InputError
 from hashdb.results import Rows
 
 EXPORT_FORMATS = ("parquet", "csv", "tsv", "jsonl")
@@ -68,9 +69,7 @@ def export(
                 opened, file, where=where, format=format, overwrite=overwrite, progress=progress
             )
     name = os.fspath(file)
-    format, compression = split_suffixes(name, format)
-    if format not in EXPORT_FORMATS:
-        raise ValueError(f"{name}: export writes {', '.join(EXPORT_FORMATS)}, not {format}")
+    format, compression = _format(name, format)
     beside = None if name == "-" else Path(name + _MODEL_SUFFIX)
     for target in (Path(name), beside) if beside else ():
         if target.exists() and not (overwrite and target.is_file()):
@@ -110,6 +109,17 @@ def exported_model(source: Source) -> Encoder:
     if source.layout.code != CODE:
         raise FileNotFoundError(f"{source.name} is not an export")
     return Encoder.load(f"{source.file.path}{_MODEL_SUFFIX}")
+
+
+def _format(name: str, given: str | None) -> tuple[str, str | None]:
+    with suppress(InputError):
+        format, compression = split_suffixes(name, given)
+        if name == "-" and compression:
+            raise ValueError("standard output is not compressed; pipe it through a compressor")
+        if format in EXPORT_FORMATS:
+            return format, compression
+    known = ", ".join(EXPORT_FORMATS)
+    raise ValueError(f"{name}: export writes {known}; name the file so, or set --format")
 
 
 def _schema(index: HashIndex) -> pa.Schema:
@@ -155,8 +165,8 @@ def _output(name: str, compression: str | None) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"{name}: no such folder")
     with TemporaryDirectory(prefix=".hashdb-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
-        with ExitStack() as stack:
-            yield stack.enter_context(COMPRESSIONS.get(compression or "", open)(draft, "wb"))
+        with COMPRESSIONS.get(compression or "", open)(draft, "wb") as stream:
+            yield stream
         with draft.open("rb") as written:
             os.fsync(written.fileno())
         if path.exists():

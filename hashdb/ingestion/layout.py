@@ -53,8 +53,13 @@ def choose_layout(table: Table, options: ReadOptions, queries: bool) -> Layout:
             return named(table, given)
         return next((name for word in usual for name in free if name.lower() == word), None)
 
-    id = None if options.ids_file else claim(options.id_column, ID, "ids")
-    label = None if options.labels_file else claim(options.label_column, LABEL, "labels")
+    def claim_role(role: str, given: str | None) -> str | None:
+        usual = options.usual_columns.get(role)
+        applies = usual in free and table.heights is None and CODE not in free
+        return claim(usual if given is None and applies else given, role, f"{role}s")
+
+    id = None if options.ids_file else claim_role(ID, options.id_column)
+    label = None if options.labels_file else claim_role(LABEL, options.label_column)
     code = claim(options.code_column, CODE, *(["code", "codes"] if options.codes else []))
     free = [name for name in free if name not in (id, label, code)]
     vector = matching(table, options.vector_column)

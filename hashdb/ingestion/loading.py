@@ -10,12 +10,12 @@ import numpy as np
 
 from hashdb.arguments import Progress, brief
 from hashdb.encoder import Encoder
-from hashdb.errors import DuplicateIdError, HashDBError
+from hashdb.errors import ConflictError, DuplicateIdError, HashDBError
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.exporting import exported_model
-from hashdb.ingestion.options import Files, PathLike
+from hashdb.ingestion.options import Files, PathLike, ReadOptions
 from hashdb.ingestion.readers import naming
 from hashdb.ingestion.resuming import (
     ChangedFileError,
@@ -29,6 +29,7 @@ from hashdb.ingestion.table import InputError
 from hashdb.results import Checkpoint
 
 T = TypeVar("T")
+_COLUMNS = "ingest/columns"
 OPTIMIZE_SHARE = 4  # the input must be a quarter of the index to pay for organising all of it
 
 
@@ -70,11 +71,17 @@ def ingest(
     if not isinstance(index, HashIndex):
         with HashIndex.open(index) as opened:
             return ingest(opened, files, upsert=upsert, again=again, progress=progress, **options)
-    if index.model is None and not options.get("vector_column"):
-        options["codes"] = True
     stored = Kinds(index.id_kind, index.label_kind, index.columns)
-    with read_files(files, kinds=stored, progress=progress, **options) as data:
+    with read_files(files, kinds=stored, progress=progress, **options_for(index, options)) as data:
         return load(index, data, upsert, again, progress)
+
+
+def options_for(index: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Read options, completed by what an index expects of its files."""
+    if index.model is None and not options.get("vector_column"):
+        options = options | {"codes": True}
+    usual = index.checkpoint(_COLUMNS) if isinstance(index, HashIndex) else None
+    return {"usual_columns": usual or {}} | options
 
 
 def load(
@@ -94,6 +101,8 @@ def load(
                 for batch, position in pending:
                     checkpoint = Checkpoint(checkpoint_name(source), position, stored)
                     _write(index, source, usable(index, batch, data), upsert, checkpoint, bulk)
+                    if not added:
+                        _remember_columns(index, source, data.options)
                     stored, added = position, added + len(batch)
                     if progress:
                         progress("adding", done + position["rows"], total)
@@ -122,6 +131,19 @@ def require_fit(index: Target, source: Source, upsert: bool) -> None:
                 problem = "its codes were exported with another model than the index's"
     if problem:
         raise InputError(f"{source.name}: {problem}")
+
+
+def _remember_columns(index: HashIndex, source: Source, options: ReadOptions) -> None:
+    """Else a later run that leaves the options out would file its ids and labels as metadata."""
+    named = {
+        "id": options.id_column and source.layout.id,
+        "label": options.label_column and source.layout.label,
+    }
+    before = index.checkpoint(_COLUMNS)
+    after = (before or {}) | {role: name for role, name in named.items() if name}
+    if after != (before or {}):
+        with suppress(ConflictError):  # another ingest has just done it
+            index.add_rows(index.get([]), checkpoint=Checkpoint(_COLUMNS, after, before))
 
 
 def _pending(

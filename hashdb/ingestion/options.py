@@ -1,8 +1,8 @@
 """The options of every call that reads files."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from hashdb.arguments import brief, whole_number
 
@@ -30,6 +30,8 @@ class ReadOptions:
     header: bool | None = None
     encoding: str | None = None
     batch_size: int | None = None
+    usual_columns: Mapping[str, str] = field(default_factory=dict)
+    """By role, "id" or "label", the column to take if the file has it and none is named."""
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:

@@ -13,6 +13,7 @@ from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Kinds
 from hashdb.ingestion.building import fit, needs_fit, sample_rows, train
 from hashdb.ingestion.dataset import Dataset, read_files
+from hashdb.ingestion.loading import options_for
 from hashdb.ingestion.options import Files
 from hashdb.ingestion.table import InputError
 
@@ -38,6 +39,7 @@ def reencode(
     with ExitStack() as stack:
         batches = None
         if files:
+            options = options_for(index, options) | {"codes": False}
             kinds = Kinds(index.id_kind, index.label_kind, {})
             data = stack.enter_context(read_files(files, kinds=kinds, progress=progress, **options))
             _require_ids_and_vectors(data, row_numbers)

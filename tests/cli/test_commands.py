@@ -130,7 +130,7 @@ def test_train_create_and_ingest(run, shop):
         assert index.sample(300).codes.tolist() == model.transform(shop.X).tolist()
 
 
-@pytest.mark.parametrize("source", ["", "items.parquet --id-column sku"])
+@pytest.mark.parametrize("source", ["", "items.parquet --ignore-column kind"])
 def test_reencode_trains_on_the_stored_labels(run, shop, source):
     assert run.json(f"reencode shop {source} --bits 40")["model"]["classes"] == 10
     assert shop.index.n_bits == 40

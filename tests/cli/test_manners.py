@@ -23,8 +23,8 @@ MARKUP = "<script>alert(1)</script>"
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("info nowhere", "'hashdb build' makes one"),
-        ("ingest nowhere items.parquet", "'hashdb build' makes one"),
+        ("info nowhere", "'hashdb build' or 'create' makes one"),
+        ("ingest nowhere items.parquet", "'hashdb build' or 'create' makes one"),
         ("build shop items.parquet", "already exists"),
         ("build new missing.npy", "missing.npy: no such file"),
         ("build new .", "is a folder"),
@@ -37,6 +37,8 @@ MARKUP = "<script>alert(1)</script>"
         ("report shop items.parquet", "--overwrite"),
         ("export shop items.parquet", "--overwrite"),
         ("export shop rows.npy", "export writes parquet"),
+        ("export shop -", "export writes parquet"),
+        ("export shop - --format csv.gz", "pipe it"),
         ("ingest shop queries.npz", "has no ids"),
         ("search shop", "in one way"),
         ("search shop --id 7", "id '7' is not in the index"),
@@ -49,7 +51,7 @@ MARKUP = "<script>alert(1)</script>"
         ("delete shop", "either by id or with --where"),
         ("delete shop --where {}", "needs a condition"),
         ("duplicates shop", "--confirm"),
-        ("evaluate shop items.parquet", "--label-column"),
+        ("evaluate shop items.parquet --ignore-column kind", "--label-column"),
         ("prune shop", "either --bits"),
         ("prune shop --bits 30", "--bits of at most 24"),
         ("prune shop --bits 8 --json", "--yes or --dry-run"),

@@ -144,6 +144,15 @@ def test_stored_kinds_decide_how_text_is_read(index):
         ingest(index, write("c.csv", "id,n,e0,e1,e2,e3\ny,many,1,2,3,4\n"))
 
 
+def test_an_index_remembers_its_id_and_label_columns(index, expected):
+    rows = LISTS.rename(columns={"id": "sku", "label": "kind"})
+    rows[:9].to_parquet("a.parquet")
+    rows[9:].to_csv("b.csv", index=False)
+    ingest(index, "a.parquet", id_column="sku", label_column="kind")
+    ingest(index, "b.csv")
+    assert content(index) == expected
+
+
 def test_a_misfit_is_refused_before_any_row_goes_in(index):
     np.save("narrow.npy", X[:, :3])
     with pytest.raises(InputError, match="have 3 numbers, but the index's model takes 4"):
