@@ -159,6 +159,7 @@ def test_columns_and_labels_that_only_one_shard_has_seen(client, path):
         with pytest.raises(TypeError, match="label"):
             index.delete(where={"label": {"$ne": 5}})
         assert index.columns == {"size": "float", "big": "int"}
+        assert repr(index.search(codes="00", k=1, include="metadata").metadata[0]["size"]) == "1.0"
         assert index.get([first]).labels.tolist() == [[]]
         assert index.get([second, first]).columns["size"].data.tolist() == [2.5, 1.0]
         assert index.search(codes="00", include="labels").labels.tolist() == [[], ["a", "b"]]
