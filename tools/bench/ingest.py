@@ -34,7 +34,8 @@ if file.endswith(".npy"):
 else:
     from pyarrow.parquet import ParquetFile
 
-    for batch in ParquetFile(file).iter_batches(8192, columns=sys.argv[3:]):
+    rows = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # faster than the defaults
+    for batch in rows.iter_batches(8192, columns=sys.argv[3:]):
         model.encode(batch["vector"].flatten().to_numpy().reshape(len(batch), -1))
 """
 
