@@ -197,14 +197,14 @@ def _fit(folder: Path | None, options: dict) -> tuple[float, float]:
 
 
 def timing_rows(seed: int) -> Iterator[Row]:
-    """Each step runs in a fresh process, which would inherit this one's peak of memory."""
+    """Steps whose memory counts run in fresh processes, free of this one's peak."""
 
     def apart(function: Callable, *arguments: object, **options: object):
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             return pool.submit(function, *arguments, **options).result()
 
     seconds, memory = apart(_fit, None, {"random_state": seed})
-    papers, _ = apart(_fit, None, {"random_state": seed, "n_jobs": -1, **PAPERS_RECIPE})
+    papers, _ = _fit(None, {"random_state": seed, "n_jobs": -1, **PAPERS_RECIPE})
     beside = f"papers' recipe on all cores {papers:.1f}"
     yield Row("Fashion-MNIST: seconds to fit", seconds, beside, at_most=papers / 5)
     yield Row("Fashion-MNIST: peak GB", memory, at_most=2)
