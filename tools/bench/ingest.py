@@ -22,7 +22,18 @@ from hashdb import ILH, HashIndex
 from tools.bench.data import scratch, shuffled_ids
 from tools.bench.timing import count, describe_machine, duration, row, table
 
-WIDTH, FACTORS, CLASSES, CHUNK = 384, 12, 10, 100_000
+WIDTH, FACTORS, CHUNK = 384, 12, 100_000
+FIELDS = ["id", "label", "price"]
+# By number of classes: a title, the file, the fields to read too, and whether to run 10× the rows.
+# Ten classes make the model cheap, so the index's own work weighs most there.
+CASES = {
+    10: [
+        (".npy", "rows.npy", [], True),
+        ("Parquet", "rows.parquet", [], True),
+        ("Parquet with text ids, labels and a float", "rows.parquet", FIELDS, False),
+    ],
+    100: [(".npy", "rows.npy", [], False)],
+}
 READ_AND_ENCODE = """
 import sys
 import numpy as np
@@ -40,28 +51,31 @@ else:
 """
 
 
-def write_inputs(folder, n_rows):
+def write_inputs(folder, n_rows, classes):
     """Vectors around class centres as .npy and Parquet, and the default model trained on them.
 
-    They vary along few directions, as embeddings do, so their codes cluster and get organised.
+    They vary along few directions, as embeddings do.
     """
     rng = np.random.default_rng(0)
-    centres = 2 * rng.standard_normal((CLASSES, FACTORS), np.float32)
+    centres = 2 * rng.standard_normal((classes, FACTORS), np.float32)
     mixing = rng.standard_normal((FACTORS, WIDTH), np.float32)
-    labels, ids = rng.integers(CLASSES, size=n_rows), shuffled_ids(n_rows)
+    labels, ids = rng.integers(classes, size=n_rows), shuffled_ids(n_rows)
     X = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (n_rows, WIDTH))
-    writer = None
+    writer, tabular = None, any(case[1] == "rows.parquet" for case in CASES[classes])
     for start in range(0, n_rows, CHUNK):
         some = slice(start, start + CHUNK)
         factors = centres[labels[some]]
         factors += rng.standard_normal(factors.shape, np.float32)
         X[some] = factors @ mixing + rng.standard_normal(X[some].shape, np.float32) / 4
+        if not tabular:
+            continue
         vectors = pa.FixedSizeListArray.from_arrays(pa.array(np.asarray(X[some]).ravel()), WIDTH)
         columns = {"id": ids[some], "label": labels[some], "price": rng.random(len(vectors))}
         part = pa.table(columns | {"vector": vectors})
         writer = writer or pq.ParquetWriter(folder / "rows.parquet", part.schema)
         writer.write_table(part)
-    writer.close()
+    if writer:
+        writer.close()
     ILH(random_state=0).fit(X[:20_000], labels[:20_000]).save(folder / "model")
 
 
@@ -97,26 +111,18 @@ def ten_links(file):
     return links
 
 
-def measure(folder, n_rows, runs):
-    others = ["id", "label", "price"]
-    cases = [
-        (".npy", "rows.npy", []),
-        ("Parquet, vectors alone", "rows.parquet", others),
-        ("Parquet with text ids, labels and a float column", "rows.parquet", None),
-    ]
-    print(f"{count(n_rows)} × {WIDTH} float32, the default model at 64 bits")
-    table("Input", "Read and encode", "`hashdb ingest`", "Ratio", "Memory", "At 10× the rows")
-    for title, name, ignored in cases:
-        file, whole = folder / name, ignored is None
-        options = [f"--ignore-column={column}" for column in ignored or ()]
-        plain = ("-c", READ_AND_ENCODE, folder / "model", file, "vector", *others * whole)
-        pairs = [(run(*plain), ingest(folder, [file], options, n_rows)) for _ in range(runs)]
-        theirs, ours = (min(pair[side][0] for pair in pairs) for side in (0, 1))
-        memory = [max(pair[1][1] for pair in pairs)]
-        if not whole:  # the links would repeat the ids
-            memory.append(ingest(folder, ten_links(file), options, 10 * n_rows)[1])
-        sizes = [f"{n_bytes / 1e6:.0f} MB" for n_bytes in memory] + ["not run"] * whole
-        row(title, duration(theirs), duration(ours), f"{ours / theirs:.2f}×", *sizes)
+def measure(folder, n_rows, runs, name, fields, tenfold):
+    file = folder / name
+    ignored = FIELDS if name == "rows.parquet" and not fields else []
+    options = [f"--ignore-column={column}" for column in ignored]
+    plain = ("-c", READ_AND_ENCODE, folder / "model", file, "vector", *fields)
+    pairs = [(run(*plain), ingest(folder, [file], options, n_rows)) for _ in range(runs)]
+    theirs, ours = (min(pair[side][0] for pair in pairs) for side in (0, 1))
+    memory = [max(pair[1][1] for pair in pairs)]
+    if tenfold:
+        memory.append(ingest(folder, ten_links(file), options, 10 * n_rows)[1])
+    sizes = [f"{n_bytes / 1e6:.0f} MB" for n_bytes in memory] + ["not run"] * (not tenfold)
+    return duration(theirs), duration(ours), f"{ours / theirs:.2f}×", *sizes
 
 
 def main():
@@ -126,12 +132,17 @@ def main():
     parser.add_argument("--folder", type=Path, help="keep the input files here, for later runs")
     arguments = parser.parse_args()
     describe_machine("pyarrow")
-    with scratch() as temporary:
-        folder = arguments.folder / str(arguments.rows) if arguments.folder else temporary
-        if not (folder / "model").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            write_inputs(folder, arguments.rows)
-        measure(folder, arguments.rows, arguments.runs)
+    n_rows = arguments.rows
+    print(f"{count(n_rows)} × {WIDTH} float32, the default model at 64 bits")
+    table("Input", "Classes", "Read and encode", "Ingest", "Ratio", "Memory", "At 10× the rows")
+    for classes, cases in CASES.items():
+        with scratch() as temporary:
+            folder = (arguments.folder or temporary) / f"{n_rows}-{classes}"
+            if not (folder / "model").exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                write_inputs(folder, n_rows, classes)
+            for title, *case in cases:
+                row(title, classes, *measure(folder, n_rows, arguments.runs, *case))
 
 
 if __name__ == "__main__":
