@@ -275,6 +275,15 @@ def test_a_flipped_number_in_a_meta_page_never_undoes_a_commit(path, used, meta,
     assert all(outcomes) or (field == 136 and not any(outcomes))  # the older page's is unused
 
 
+def test_check_notices_a_root_that_points_to_the_commit_before(path, used):
+    data = bytearray((path / "data.mdb").read_bytes())
+    first, second = slice(128, 136), slice(PAGE + 128, PAGE + 136)
+    data[first], data[second] = data[second], data[first]
+    (path / "data.mdb").write_bytes(data)
+    with pytest.raises(CorruptIndexError), HashIndex.open(path) as index:
+        index.check()
+
+
 def places(tree):
     """Each (container, key) in nested lists and dicts."""
     for key in tree if isinstance(tree, dict) else range(len(tree)):

@@ -61,8 +61,9 @@ def test_three_readers_see_whole_batches_and_new_ones_without_reopening(empty):
         readers = [stack.enter_context(Child(read, rows_seen)) for rows_seen in seen]
         for batch in np.split(codes, 20):
             empty.add(codes=batch)
-            while min(one.value for one in seen) < len(empty) - 100 and not readers[0].ended(0.001):
-                assert not any(reader.ended() for reader in readers)
+            for reader, rows_seen in zip(readers, seen, strict=True):
+                while rows_seen.value < len(empty) - 100 and not reader.ended(0.001):
+                    pass
         assert [reader.result() for reader in readers] == [None] * 3
 
 
