@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -85,8 +86,8 @@ def test_a_prune_whose_worker_is_killed_never_mixes_lengths_and_finishes(machine
     with pytest.raises(ConflictError, match=r"prune\(n_bits=16\)"):
         fresh.prune(8)
 
-    report = fresh.prune(16, k=3)  # would choose other bits, if it chose again
-    assert report.applied and report.kept_bits == planned.kept_bits
+    report = fresh.prune(16, k=3)  # a fresh choice would be reported at this k
+    assert report == replace(planned, applied=True)
     short = np.packbits(np.unpackbits(digits.codes, axis=1)[:, report.kept_bits], axis=1)
     assert_array_equal(index.search(digits.X[:9]).ids, ranked(short, ids, short[:9])[1][:, :10])
     index.check()
