@@ -118,7 +118,7 @@ def _require_new_ids(index: HashIndex, pieces: Sequence[np.ndarray], names: Sequ
         taken[np.delete(np.arange(len(ids))[::-1], first)] = True
     if taken.any():
         ends = np.cumsum(list(map(len, pieces)))
-        name = names[np.count_nonzero(ends <= taken.argmax())]
+        name = names[int(ends.searchsorted(taken.argmax(), "right"))]
         raise DuplicateIdError(
             f"{name}: id {brief(ids[taken][0])} is taken by an earlier row; to replace it, upsert"
         )
