@@ -104,6 +104,8 @@ def read_dialect(database: Connection, path: Path, options: ReadOptions) -> Dial
 def _title_rows(records: list[list[str]], sniffed: int) -> int:
     """How many records stand above the header. None of them holds data."""
     above = list(takewhile(lambda row: _counts_columns(row) or not _holds_data(row), records))
+    if len(above) == len(records):  # nothing tells rows from titles here
+        return 0
     start = sniffed if sniffed < len(above) else 0
     # A spreadsheet pads its title to the table's width, so the sniffer takes it for the header.
     names = [n for n in range(start, len(above)) if _could_be_names(above[n])]

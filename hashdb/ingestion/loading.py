@@ -191,6 +191,10 @@ def _write(
             f"{source.name}, row {batch.start + row + 1}: id {brief(ids[row])} is taken by an "
             "earlier row; give it another id, or let the last row win with --upsert"
         ) from None
+    except ConflictError:
+        raise ConflictError(
+            f"{source.name}: another run is ingesting it at the same time"
+        ) from None
     except HashDBError:
         raise
     except (ValueError, TypeError) as error:

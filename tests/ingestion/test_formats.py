@@ -216,6 +216,8 @@ def test_ready_made_codes(name):
         ("a.csv", "0,5;0,25\n0,1;0,75\n", "name that with --separator"),
         ("a.csv", "1,0.5,0.2\n2,0.1,0.3\n", "is its column 'column1' part of the vector?"),
         ("a.csv", "a,b,target\n0.5,0.2,1\n", "is its column 'target' part of the vector?"),
+        ("a.csv", 'n,a,b\nx,1,2\n"y,1,2\nz,1,2\n', "quote"),
+        ("a.csv", 'n,a,b\n"x,1,2\n"y",1,2\nz,1,2\n', "quote"),
         ("a.csv", "a,a\n1,2\n", "2 of its columns are called 'a'"),
         ("a.csv", "a,b\n", "a header and no rows"),
         ("a.csv", "name\nx\n", "found no vector"),
@@ -238,6 +240,11 @@ def test_ready_made_codes(name):
 def test_bad_input_is_named(name, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(write(name, text), batch_size=2)
+
+
+def test_rows_of_plain_text_are_not_taken_for_a_title():
+    codes, records = read(write("a.csv", ",phash\na,ffee\nb,abcd\n"), code_column="phash")
+    assert (codes.tobytes().hex(), records) == ("ffeeabcd", [{"unnamed1": "a"}, {"unnamed1": "b"}])
 
 
 def test_options_overrule_the_sniffer():

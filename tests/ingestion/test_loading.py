@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from hashdb import HashIndex, build_from_files, ingest
+from hashdb import ConflictError, HashIndex, build_from_files, ingest
 from hashdb.ingestion import InputError, read_files, train_from_files
 from tests.ingestion.samples import FIELDS, LISTS, WIDE, X, content, empty_index, model, write
 
@@ -70,6 +70,13 @@ hashdb.ingest("index", "x.npy", batch_size=7, progress=die)
     child = subprocess.run([sys.executable, "-c", script], env=environment, check=False)
     assert (child.returncode, len(index)) == (-signal.SIGKILL, 21)
     assert ingest(index, "x.npy").added == 19
+    assert index.sample(99).codes.tolist() == model().encode(X).tolist()
+
+
+def test_two_runs_at_once_add_no_row_twice(index):
+    np.save("x.npy", X)
+    with pytest.raises(ConflictError, match="another run"):
+        ingest(index, "x.npy", batch_size=7, progress=lambda *_: ingest("index", "x.npy"))
     assert index.sample(99).codes.tolist() == model().encode(X).tolist()
 
 
