@@ -71,8 +71,11 @@ def _note_plan(index: HashIndex, plan: dict[str, Any], previous: int | None) -> 
 
 
 def _shorten(index: HashIndex, report: PruneReport) -> None:
-    with suppress(ConflictError):  # the shard has been shortened already
+    try:
         index.apply_prune(report)
+    except ConflictError:
+        if index.n_bits > report.n_bits:  # else the shard has been shortened already
+            raise
 
 
 def _note_done(index: HashIndex, plan: dict[str, Any]) -> None:
