@@ -1,6 +1,7 @@
 """What an index holds and how good its codes are: stats, evaluation and the plan for a prune."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ def plan_on_sample(
         labels = parse_row_labels(labels, len(queries), single, None)
     elif labels is not None:
         raise ValueError("labels= are the labels of queries=; pass both or neither")
-    return plan_prune(
+    report = plan_prune(
         codes,
         stored_labels,
         header.n_bits,
@@ -125,6 +126,7 @@ def plan_on_sample(
         progress=progress,
         **goal,
     )
+    return replace(report, model_digest=None if model is None else model.digest)
 
 
 def _parse_queries(
@@ -132,7 +134,7 @@ def _parse_queries(
 ) -> tuple[np.ndarray, bool, np.ndarray]:
     """Their codes, whether there was a single one, and which of them trained the model."""
     if model is None:
-        codes, single = parse_codes(queries, header.n_bits)
+        codes, single = parse_codes(queries, header.n_bits, header.original_bits)
         return current_codes(codes, header), single, np.zeros(len(codes), bool)
     vectors, single = model.parse(queries)
     trained = np.zeros(len(vectors), bool)

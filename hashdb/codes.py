@@ -37,14 +37,14 @@ def as_words(codes: np.ndarray) -> np.ndarray:
     return padded.view(np.uint64)
 
 
-def parse_codes(codes: Any, n_bits: int) -> tuple[np.ndarray, bool]:
+def parse_codes(codes: Any, n_bits: int, unpruned_bits: int = 0) -> tuple[np.ndarray, bool]:
     """Return users' codes as a 2-D uint8 array, and whether they gave a single code.
 
-    Takes uint8 arrays, lists of byte values, hex text, bytes, and big-endian uint64. `n_bits` is
-    the longest length that the caller accepts; `check_codes` checks the width.
+    Takes uint8 arrays, lists of byte values, hex text, bytes, and big-endian uint64.
+    `check_codes` checks the width.
     """
     if type(codes) is not np.ndarray or codes.dtype != np.uint8:
-        codes = _as_bytes(codes, code_bytes(n_bits))
+        codes = _as_bytes(codes, code_bytes(n_bits), code_bytes(unpruned_bits))
     if codes.ndim == 1:
         return codes[None], True
     if codes.ndim != 2:
@@ -67,7 +67,9 @@ def check_codes(codes: np.ndarray, n_bits: int, rows: np.ndarray | None = None) 
         )
 
 
-def _as_bytes(codes: Any, width: int) -> np.ndarray:
+def _as_bytes(codes: Any, width: int, unpruned_width: int) -> np.ndarray:
+    if type(codes) is int:
+        raise TypeError(f"the code {brief(codes)} is a plain int; pass np.uint64 or hex text")
     if isinstance(codes, str | bytes | bytearray | memoryview):
         return np.frombuffer(_one_code(codes), np.uint8)
     if isinstance(codes, np.uint64):
@@ -94,8 +96,13 @@ def _as_bytes(codes: Any, width: int) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind == "u" and array.itemsize == 8 and array.ndim <= 2:
+        if array.ndim == 1 and width <= 8 < array.nbytes == unpruned_width:
+            raise ValueError(
+                f"these {len(array)} words could be one unpruned code or as many pruned ones; "
+                "pass a 2-D array with a row for each code"
+            )
         return _from_words(array, width)
-    if array.dtype == np.int8:
+    if array.dtype == np.int8 or (array.dtype == np.int64 and -128 <= array.min(initial=0) < 0):
         raise TypeError(
             "codes are int8; if they are sentence-transformers' 'binary', pass "
             "(codes.astype(np.int16) + 128).astype(np.uint8)"

@@ -1,7 +1,6 @@
 """Groups or pairs of rows whose codes are within a radius, confirmed by their vectors if asked."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +10,7 @@ from hashdb.arguments import Progress, brief, whole_number
 from hashdb.codes import as_words
 from hashdb.models import read_model
 from hashdb.search.links import link, link_close_vectors, roots
-from hashdb.search.memory import flat_searcher, zone_searcher
-from hashdb.search.organise import zone_blocks
-from hashdb.search.searcher import Hits, Searcher, nearest, within
+from hashdb.search.pairs import close_pairs
 from hashdb.store.arrays import read_code_range, read_vectors, vector_addresses
 from hashdb.store.database import Pin
 from hashdb.store.flags import bitmap_rows, live_bitmap
@@ -23,8 +20,7 @@ from hashdb.store.snapshot import View
 from hashdb.values import kind_of
 
 MAX_PAIRS = 50_000_000
-_HITS_AT_ONCE = 1 << 21
-_DIRECTIONS = 7
+_AXES, _AXIS_SAMPLE = 16, 128
 
 
 def find_duplicates(
@@ -41,20 +37,18 @@ def find_duplicates(
     limit = pin.read(_vector_limit, confirm, metric)
     rows, codes = pin.read(_live_codes)
     distinct, code_of = _distinct(codes)
-    links = _close_codes(distinct, header.n_bits, radius, threads, progress)
+    links = close_pairs(distinct, header.n_bits, radius, threads, progress)
     if pairs and limit is None:
         found = _row_pairs(code_of, links)
     else:
         parent = np.arange(len(distinct))
-        for first, second in links:
-            link(parent, first, second)
+        for linked in links:
+            link(parent, linked)
         found = roots(parent)[code_of]
         if limit is not None:
             found = pin.read(_confirm, rows, codes, found, radius, limit, metric, pairs)
     if pairs:
-        found.sort(axis=1)
-        found = found[np.lexsort(found.T[::-1])]
-        return pin.read(read_ids, rows[found].ravel()).reshape(-1, 2)
+        return pin.read(read_ids, rows[_sorted_pairs(found).ravel()]).reshape(-1, 2)
     members, ends = _groups(found)
     ids = pin.read(read_ids, rows[members])
     return [ids[start:end] for start, end in pairwise([0, *ends.tolist()])]
@@ -100,54 +94,42 @@ def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return as_bytes[:, : codes.shape[1]], code_of
 
 
-def _close_codes(
-    codes: np.ndarray, n_bits: int, radius: int, threads: int, progress: Progress | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each pair of distinct codes within `radius`, a bounded number at a time."""
-    if radius == 0 or len(codes) < 2:
-        return
-    zoned = zone_searcher(list(zone_blocks(as_words(codes), 0, n_bits)), len(codes), n_bits)
-    flat = cache(lambda: flat_searcher(codes, n_bits))
-
-    def searchers() -> Iterator[Searcher]:
-        yield zoned
-        yield flat()
-
-    def find(queries: np.ndarray, k: int) -> Hits:
-        return nearest(searchers(), queries, k, radius, threads)
-
-    start, size = 0, 2
-    while start < len(codes):
-        hits = within(find, codes[start : start + size], len(codes))
-        first = np.repeat(np.arange(start, start + len(hits.counts)), hits.counts)
-        once = first < hits.rows
-        yield first[once], hits.rows[once]
-        start += len(hits.counts)
-        size = min(2 * size, 1 << 14, _HITS_AT_ONCE * len(hits.counts) // len(hits.rows) + 1)
-        if progress:
-            progress("comparing codes", start, len(codes))
-
-
-def _row_pairs(code_of: np.ndarray, links: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Every pair of rows that share a code or have linked ones."""
+def _row_pairs(code_of: np.ndarray, links: Iterator[np.ndarray]) -> np.ndarray:
+    """Every pair of rows that share a code or have linked ones, as `_pair_keys`."""
     order, sizes = np.argsort(code_of, kind="stable"), np.bincount(code_of)
-    starts, shared = np.cumsum(sizes) - sizes, np.flatnonzero(sizes > 1)
+    ends, places = np.cumsum(sizes), np.arange(len(order))
 
-    def combinations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        counts = sizes[first] * sizes[second]
-        pair = np.repeat(np.arange(len(first)), counts)
-        left, right = np.divmod(
-            np.arange(len(pair)) - (counts.cumsum() - counts)[pair], sizes[second][pair]
-        )
-        return order[np.stack([starts[first][pair] + left, starts[second][pair] + right], axis=1)]
+    def with_ranges(own: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return _pair_keys(np.repeat(order[own], counts), order[_ranges(starts, counts)])
 
-    total = _check_pairs(int((sizes * (sizes - 1.0)).sum() / 2))
-    equal = combinations(shared, shared)
-    found = [equal[equal[:, 0] < equal[:, 1]]]
-    for first, second in links:
+    later = np.repeat(ends, sizes) - places - 1
+    total = _check_pairs(int(later.sum()))
+    found = [with_ranges(places, places + 1, later)]
+    for first, second in (pairs.T for pairs in links):
         total = _check_pairs(total + int(sizes[first] @ sizes[second]))
-        found.append(combinations(first, second))
+        own, other = _ranges(ends[first] - sizes[first], sizes[first]), second.repeat(sizes[first])
+        found.append(with_ranges(own, ends[other] - sizes[other], sizes[other]))
     return np.concatenate(found)
+
+
+def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`counts[i]` numbers from `starts[i]` on, end to end."""
+    numbers = np.repeat(starts - (counts.cumsum() - counts), counts)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def _pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One number for each pair of positions, which sorts by the lower and then the higher."""
+    halves = np.empty((len(first), 2), "<u4")
+    np.minimum(first, second, out=halves[:, 1], casting="unsafe")
+    np.maximum(first, second, out=halves[:, 0], casting="unsafe")
+    return halves.view("<u8")[:, 0]
+
+
+def _sorted_pairs(keys: np.ndarray) -> np.ndarray:
+    keys.sort()
+    return keys.view("<u4").reshape(-1, 2)[:, ::-1]
 
 
 def _check_pairs(count: int) -> int:
@@ -161,9 +143,10 @@ def _groups(group_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     members = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
     oldest = np.full(len(group_of), len(group_of))
     np.minimum.at(oldest, group_of[members], members)
-    keys = np.sort(oldest[group_of[members]] << 31 | members)
-    ends = np.flatnonzero(np.diff(keys >> 31, append=-1)) + 1
-    return keys & (2**31 - 1), ends
+    leaders, members = _sorted_pairs(_pair_keys(oldest[group_of[members]], members)).T
+    return members.astype(np.int64), np.flatnonzero(
+        np.diff(leaders.astype(np.int64), append=-1)
+    ) + 1
 
 
 def _confirm(
@@ -184,13 +167,16 @@ def _confirm(
     members, ends = _groups(group_of)
     places, scales = _project(view, rows[members], metric)
     group = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-    order = np.lexsort((places[:, 0], group))
-    members, places, scales = members[order], places[order], scales[order]
+    order = np.lexsort((places[0], group))
+    order = order[scales[order] > 0]  # a zero vector has no direction to share
+    members, group, scales = members[order], group[order], scales[order]
+    places = places.take(order, axis=1)
     # Complex numbers sort by their real part first, which keeps each search inside its group.
-    keys = group + 1j * places[:, 0]
-    furthest = np.minimum(places[:, 0] + limit + places[:, -1], np.finfo(float).max)
+    keys = group + 1j * places[0]
+    furthest = np.minimum(places[0] + limit + places[-1], np.finfo(float).max)
     reach = keys.searchsorted(group + 1j * furthest, side="right")
-    parent, room = np.arange(len(members)), np.empty((MAX_PAIRS if pairs else 0, 2), np.int64)
+    parent = np.arange(len(members))
+    room = np.empty((min(MAX_PAIRS, int((reach - parent).sum())) if pairs else 0, 2), np.uint32)
     words, addresses = (
         as_words(codes[members]).view(np.int64),
         vector_addresses(view, rows[members]),
@@ -199,23 +185,35 @@ def _confirm(
         places, reach, words, radius, addresses, scales, view.header.n_features, limit, parent, room
     )
     if pairs:
-        return members[room[: _check_pairs(count)]]
+        return _pair_keys(*members[room[: _check_pairs(count)]].T)
     confirmed = np.arange(len(rows))
     confirmed[members] = members[roots(parent)]
     return confirmed
 
 
 def _project(view: View, rows: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors' places along a few directions, then their rounding slack; and their scales."""
-    directions = np.random.default_rng(0).normal(size=(view.header.n_features, _DIRECTIONS))
-    directions /= np.maximum(np.linalg.norm(directions, axis=0), 1e-30)
-    places, scales = np.empty((len(rows), _DIRECTIONS + 1)), np.ones(len(rows))
+    """The vectors' places along a few axes at right angles, then their rounding slack; and scales.
+
+    The axes are those on which a sample varies most, so that most pairs differ on them already.
+    """
+
+    def scaled(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        vectors = read_vectors(view, some).astype(np.float64)
+        if metric != "cosine":
+            return vectors, np.ones(len(some))
+        lengths = np.linalg.norm(vectors, axis=1)
+        scales = np.divide(1, lengths, out=np.zeros(len(some)), where=lengths > 0)
+        return vectors * scales[:, None], scales
+
+    if len(rows) == 0:
+        return np.empty((2, 0)), np.empty(0)
+    sample = scaled(rows[:: len(rows) // _AXIS_SAMPLE + 1])[0]
+    axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][:_AXES]
+    places, scales = np.empty((len(axes) + 1, len(rows))), np.empty(len(rows))
     step = chunk_rows(view.header)
     for start in range(0, len(rows), step):
         here = slice(start, start + step)
-        vectors = read_vectors(view, rows[here]).astype(np.float64)
-        lengths = np.linalg.norm(vectors, axis=1)
-        if metric == "cosine":
-            scales[here] = 1 / np.where(lengths > 0, lengths, 1)
-        places[here] = np.column_stack([vectors @ directions, 1e-9 * lengths]) * scales[here, None]
+        vectors, scales[here] = scaled(rows[here])
+        places[:-1, here] = axes @ vectors.T
+        places[-1, here] = 1e-9 * np.linalg.norm(vectors, axis=1)
     return places, scales

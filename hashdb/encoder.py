@@ -67,18 +67,27 @@ class Encoder:
     def n_features(self) -> int:
         return len(self.features.mean)
 
+    @cached_property
+    def digest(self) -> str:
+        """Tells this model from any other."""
+        return xxh3_64_digest(self.to_bytes()).hex()
+
     def parse(self, X: Any) -> tuple[Vectors, bool]:
         """`parse_vectors`, which also refuses vectors that this model would misread."""
         vectors, single = parse_vectors(X, self.n_features)
-        if vectors.columns and self.columns and list(vectors.columns) != list(self.columns):
+        self.check_columns(vectors.columns)
+        return vectors, single
+
+    def check_columns(self, names: Sequence[str] | None) -> None:
+        """Refuse named features that come in another order than in training."""
+        if names and self.columns and list(names) != list(self.columns):
             known = set(self.columns)
-            for found, expected in zip(vectors.columns, self.columns, strict=True):
+            for found, expected in zip(names, self.columns, strict=True):
                 if found != expected and found in known:
                     raise ValueError(
                         f"column {brief(found)} stands where the model was trained on "
                         f"{brief(expected)}; order the columns as in the model's .columns"
                     )
-        return vectors, single
 
     def encode(self, X: Any, *, threads: int | None = None) -> np.ndarray:
         """Packed codes, one per row; a 1-D vector gives a 1-D code."""

@@ -72,6 +72,7 @@ def parse_row_labels(labels: Any, n_rows: int, single: bool, unlabeled: Any) -> 
     elif single and (
         isinstance(labels, set | frozenset)
         or (isinstance(labels, list | tuple) and len(labels) != 1)
+        or (isinstance(labels, np.ndarray) and labels.ndim == 1 and len(labels) != 1)
     ):
         labels = [labels]
     parsed = parse_labels(labels, n_rows, unlabeled)

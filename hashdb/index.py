@@ -22,7 +22,6 @@ from hashdb.store.database import Database, Pin, attach
 from hashdb.store.datafile import Access, DataFile
 from hashdb.store.header import Header
 from hashdb.store.pages import verify_pages
-from hashdb.store.rows import read_rows
 from hashdb.store.writer import Writer
 from hashdb.threads import core_count
 from hashdb.verification import verify
@@ -128,6 +127,8 @@ class HashIndex:
         The model is `ILH(n_bits=64, random_state=0, **options)` unless `model` gives another.
         """
         folders.require_free(_absolute(path))
+        if unlabeled is None:
+            unlabeled = getattr(model, "unlabeled", None)
         blank = first_header(None, DEFAULT_BITS, keep_vectors)
         batch = writes.parse_batch(blank, X, None, ids, labels, metadata, unlabeled)
         batch.require_distinct_ids()
@@ -143,7 +144,7 @@ class HashIndex:
         return cls.open(path, threads=threads)
 
     def close(self) -> None:
-        """Release the index. Calls that are running in other threads finish first."""
+        """Release the index. Running searches and writes finish; reads that work in steps stop."""
         database, self._database = self._database, None
         if database is not None:
             database.detach(self)
@@ -223,8 +224,7 @@ class HashIndex:
 
     def sample(self, n: int) -> Rows:
         """Up to `n` rows, drawn uniformly with a fixed seed, oldest first."""
-        n = whole_number("n", n, 0)
-        return self._read(lambda view: read_rows(view, reads.sample_rows(view, n)))
+        return self._read(reads.sample, whole_number("n", n, 0))
 
     def checkpoint(self, name: str) -> Any:
         """The value last stored under `name` with a batch, or None."""
@@ -256,7 +256,7 @@ class HashIndex:
         if type(k) is not int or k < 1:
             k = whole_number("k", k, 1)
         reordering = parse_reordering(rescore, rerank, metric)
-        include = queries.parse_include(include) if include else ()
+        include = queries.parse_include(include)
         arguments = (Q, codes, k, where, ids, reordering, include, self._threads)
         return self._open_database().read(queries.search, *arguments)
 
@@ -271,7 +271,7 @@ class HashIndex:
         include: Any = (),
     ) -> Any:
         """Every row within `radius`, inclusive: a SearchResult, or for a batch a list of them."""
-        radius, include = whole_number("radius", radius, 0), queries.parse_include(include or ())
+        radius, include = whole_number("radius", radius, 0), queries.parse_include(include)
         return self._read(
             queries.search_radius, Q, codes, radius, where, ids, include, self._threads
         )

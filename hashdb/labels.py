@@ -90,6 +90,8 @@ def parse_labels(labels: Any, n_rows: int, unlabeled: Any = None) -> Labels:
     if isinstance(labels, Labels):
         parsed = labels
     elif hasattr(labels, "tocoo"):
+        if labels.ndim != 2 or not np.isin(labels.tocoo().data, (0, 1)).all():
+            raise ValueError("sparse labels must be a matrix of 0 and 1, with a column per class")
         parsed = _from_indicator(labels.shape[0], *labels.nonzero())
     else:
         parsed = _from_column(as_column("labels", labels), unlabeled)
@@ -104,21 +106,25 @@ def _from_column(column: np.ndarray, unlabeled: Any) -> Labels:
         raise ValueError(f"labels must have one or two dimensions, got shape {column.shape}")
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
+    if column.ndim == 2 and column.dtype != object and ((column == 0) | (column == 1)).all():
+        return _from_indicator(n, *np.nonzero(column))  # the usual form, without a copy per cell
     if column.ndim == 2:
-        if column.dtype != object and ((column == 0) | (column == 1)).all():
-            return _from_indicator(n, *np.nonzero(column))
         rows, flat, multi = np.repeat(np.arange(n), column.shape[1]), column.ravel(), True
     elif column.dtype == object and any(issubclass(t, _SEVERAL) for t in set(map(type, column))):
         lists = [_as_list(entry) for entry in column]
-        if _is_indicator(lists):
-            return _from_indicator(n, *np.nonzero(lists))
         rows = np.repeat(np.arange(n), [len(entry) for entry in lists])
         flat, multi = np.fromiter(chain.from_iterable(lists), object), True
     else:
         rows, flat, multi = np.arange(n), column, False
+    if unlabeled is not None and flat.dtype == object:  # it may be of another kind than the classes
+        kept = (None if np.isscalar(item) and item == unlabeled else item for item in flat)
+        flat = np.fromiter(kept, object, len(flat))
     values = _as_classes(parse_values("labels", flat))
     if unlabeled is not None:
         values = Values(values.kind, values.data, values.present & (values.data != unlabeled))
+    if multi and _is_indicator(values, np.bincount(rows, minlength=n), column.ndim == 2):
+        ones = values.present & (values.data == 1)
+        return _from_indicator(n, *np.nonzero(ones.reshape(n, -1)))
     return Labels.from_pairs(n, rows, values, multi)
 
 
@@ -130,14 +136,22 @@ def _as_list(entry: Any) -> list[Any]:
     return [] if is_missing(entry) else [entry]
 
 
-def _is_indicator(lists: list[list[Any]]) -> bool:
-    """Whether nested lists spell a 0/1 matrix. Two ints per row are read as the classes 0, 1."""
-    width = len(lists[0])
-    if width < 2 or any(len(entry) != width for entry in lists):
+def _is_indicator(values: Values, widths: np.ndarray, is_table: bool) -> bool:
+    """Whether rows of only 0 and 1 have a column for each class, rather than list those two.
+
+    They do if they are bools, if one repeats a value, or if they fill an array without a gap.
+    """
+    if (
+        values.kind not in ("int", "bool")
+        or widths.max(initial=0) < 2
+        or (widths != widths[0]).any()
+    ):
         return False
-    if not all(np.isscalar(item) and item in (0, 1) for item in chain.from_iterable(lists)):
+    zeros, ones = (values.present & (values.data == bit) for bit in (0, 1))
+    if ((zeros | ones) != values.present).any():
         return False
-    return width > 2 or np.asarray(lists).dtype == bool
+    repeats = any(marks.reshape(len(widths), -1).sum(axis=1).max() > 1 for marks in (zeros, ones))
+    return repeats or values.kind == "bool" or (is_table and bool(values.present.all()))
 
 
 def _from_indicator(n: int, rows: np.ndarray, columns: np.ndarray) -> Labels:

@@ -24,6 +24,11 @@ def read_model(view: View) -> Encoder | None:
     return model
 
 
+def model_digest(view: View) -> str | None:
+    model = view.once(read_model)
+    return None if model is None else model.digest
+
+
 def write_model(writer: Writer, model: Encoder) -> None:
     writer.drop(MODEL)
     writer.put(MODEL, 0, model.to_bytes())

@@ -49,6 +49,7 @@ class PruneReport:
     shortens: bool
     applied: bool = False
     note: str = ""
+    model_digest: str | None = None  # of the model whose bits were scored
 
     def __str__(self) -> str:
         measure = f"precision at {self.k:,} by {self.truth}"
@@ -203,13 +204,13 @@ def _cutoffs(trial: Trial, k: int | None, n_sample: int, population: int | None)
     """k among all stored rows, and the k that reaches as far among the rows searched here."""
     population = population or n_sample
     share, most = len(trial.codes) / population, len(trial.codes) - trial.own
-    if k is not None:
-        k = whole_number("k", k, 1)
-    elif trial.labels is None:
-        k = round(np.clip(len(trial.codes) // 20, 1, _NEIGHBOURS) / share)
-    else:
-        steady = min(_STEADY_K, default_k(trial.labels))
-        k = max(default_k(trial.labels, population), round(steady / share))
+    # With every row among the top k all bits would score alike, so such a k counts as not given.
+    if k is None or (k := whole_number("k", k, 1)) >= population - trial.own:
+        if trial.labels is None:
+            k = round(np.clip(len(trial.codes) // 20, 1, _NEIGHBOURS) / share)
+        else:
+            steady = min(_STEADY_K, default_k(trial.labels))
+            k = max(default_k(trial.labels, population), round(steady / share))
     k = min(k, population - trial.own)
     return k, min(max(round(k * share), 1), most)
 

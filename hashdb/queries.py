@@ -1,6 +1,5 @@
 """Top-k and radius search on one snapshot: encode, select rows, scan, reorder, look up."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +12,7 @@ from hashdb.planes import BLOCK_ROWS
 from hashdb.reads import count_rows, selected_rows
 from hashdb.reordering import Reordering, reorder
 from hashdb.results import SearchResult, as_dicts
-from hashdb.search.searcher import Hits, Searcher, nearest, no_hits, within
+from hashdb.search.searcher import Hits, Searcher, finish, no_hits, within
 from hashdb.store.arrays import code_blocks, read_codes, read_vectors
 from hashdb.store.columns import read_labels, read_metadata
 from hashdb.store.flags import live_bitmap
@@ -22,6 +21,7 @@ from hashdb.store.snapshot import View
 from hashdb.zoning import zone_table
 
 _ZONE_SHARE = 8  # zones serve filters that keep at least one row in this many
+_ROWS_PER_HIT = 400  # and a k of at most one row in this many
 
 
 def search(
@@ -39,8 +39,9 @@ def search(
     allowed, n_allowed = _allowed(view, where, ids)
     width = min(k if reordering is None else max(k, reordering.candidates), n_allowed)
     if width and len(queries):
-        searchers = _searchers(view, allowed, n_allowed)
-        distances, rows, _ = nearest(searchers, queries, width, view.header.n_bits, threads)
+        zoned = width * _ROWS_PER_HIT <= n_allowed and _zones_may_pay(view, n_allowed)
+        hits = _nearest(view, zoned, allowed, queries, width, view.header.n_bits, threads)
+        distances, rows, _ = hits
     else:
         distances, rows, _ = no_hits(0)
     scores = None
@@ -68,7 +69,7 @@ def search_radius(
     radius = min(radius, view.header.n_bits)
 
     def find(some: np.ndarray, k: int) -> Hits:
-        return nearest(_searchers(view, allowed, n_allowed), some, k, radius, threads)
+        return _nearest(view, _zones_may_pay(view, n_allowed), allowed, some, k, radius, threads)
 
     hits = within(find, queries, n_allowed) if n_allowed and len(queries) else no_hits(len(queries))
     found = read_ids(view, hits.rows)
@@ -91,7 +92,7 @@ def query_codes(view: View, Q: Any, codes: Any, threads: int) -> tuple[np.ndarra
     if codes is not None:
         if Q is not None and not header.keep_vectors:
             raise ValueError("pass either query vectors or codes=, not both")
-        codes, single = parse_codes(codes, header.n_bits)
+        codes, single = parse_codes(codes, header.n_bits, header.original_bits)
         return current_codes(codes, header), single
     if Q is None:
         raise ValueError("pass query vectors, or ready-made codes as codes=")
@@ -100,7 +101,7 @@ def query_codes(view: View, Q: Any, codes: Any, threads: int) -> tuple[np.ndarra
 
 
 def parse_include(include: Any) -> tuple[str, ...]:
-    names = (include,) if isinstance(include, str) else tuple(include)
+    names = (include,) if isinstance(include, str) else () if include is None else tuple(include)
     for name in names:
         if name not in _INCLUDES:
             raise ValueError(f"cannot include {brief(name)}; choose from {', '.join(_INCLUDES)}")
@@ -115,11 +116,26 @@ def _allowed(view: View, where: Any, ids: Any) -> tuple[np.ndarray | None, int]:
     return allowed, count_rows(allowed)
 
 
-def _searchers(view: View, allowed: np.ndarray | None, n_allowed: int) -> Iterator[Searcher]:
-    """The searcher on zones if they may pay, then the flat one; each built only when reached."""
-    if view.header.zones and n_allowed * _ZONE_SHARE >= view.header.n_rows:
-        yield view.once(_zone_searcher).restricted(allowed)
-    yield view.once(_flat_searcher).restricted(allowed)
+def _zones_may_pay(view: View, n_allowed: int) -> bool:
+    return bool(view.header.zones) and n_allowed * _ZONE_SHARE >= view.header.n_rows
+
+
+def _nearest(
+    view: View,
+    zoned: bool,
+    allowed: np.ndarray | None,
+    codes: np.ndarray,
+    k: int,
+    radius: int,
+    threads: int,
+) -> Hits:
+    searcher = view.once(_zone_searcher if zoned else _flat_searcher).restricted(allowed)
+    hits = searcher.nearest(codes, k, radius, threads)
+    if not zoned or len(hits.rows) == k * len(codes):
+        return hits
+    return finish(
+        hits, codes, lambda some: _nearest(view, False, allowed, some, k, radius, threads)
+    )
 
 
 def _flat_searcher(view: View) -> Searcher:
@@ -130,9 +146,7 @@ def _flat_searcher(view: View) -> Searcher:
 def _zone_searcher(view: View) -> Searcher:
     header, zoned_rows = view.header, sum(view.header.zones)
     blocks = code_blocks(view, slice(zoned_rows // BLOCK_ROWS, None))
-    return Searcher(
-        header.n_bits, header.n_rows, blocks, _live(view), zone_table(view), zoned_rows
-    )
+    return Searcher(header.n_bits, header.n_rows, blocks, _live(view), zone_table(view), zoned_rows)
 
 
 def _live(view: View) -> np.ndarray | None:

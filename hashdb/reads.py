@@ -9,6 +9,7 @@ from hashdb.arguments import brief
 from hashdb.errors import UnknownIdError
 from hashdb.fields import parse_ids
 from hashdb.filters import parse_filter
+from hashdb.models import model_digest
 from hashdb.results import Rows
 from hashdb.store.database import Database, Pin
 from hashdb.store.flags import bitmap_rows, live_bitmap, to_bitmap
@@ -30,7 +31,17 @@ def require_rows(view: View, ids: np.ndarray) -> np.ndarray:
 
 
 def get(view: View, ids: Any) -> Rows:
-    return read_rows(view, require_rows(view, parse_ids(ids, view.header.id_kind)))
+    return _signed_rows(view, require_rows(view, parse_ids(ids, view.header.id_kind)))
+
+
+def sample(view: View, size: int) -> Rows:
+    return _signed_rows(view, sample_rows(view, size))
+
+
+def _signed_rows(view: View, rows: np.ndarray) -> Rows:
+    found = read_rows(view, rows)
+    found.model_digest = model_digest(view)
+    return found
 
 
 def selected_rows(view: View, where: Any, ids: Any = None) -> np.ndarray:
@@ -53,7 +64,7 @@ def count_rows(bitmap: np.ndarray) -> int:
 def batches(database: Database, size: int, where: Any) -> Iterator[Rows]:
     with Pin(database) as pin:
         for rows in row_chunks(pin.read(selected_rows, where), size):
-            yield pin.read(read_rows, rows)
+            yield pin.read(_signed_rows, rows)
 
 
 def sample_rows(view: View, size: int) -> np.ndarray:

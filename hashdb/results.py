@@ -29,6 +29,7 @@ class Rows:
     columns: dict[str, Values]
     vectors: np.ndarray | None
     trained: np.ndarray
+    model_digest: str | None = None  # of the model that made the codes
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -12,7 +12,7 @@ from hashdb.codes import code_bytes, select_bits
 from hashdb.encoder import Encoder
 from hashdb.errors import ConflictError
 from hashdb.fields import parse_ids
-from hashdb.models import read_model, write_model
+from hashdb.models import model_digest, read_model, write_model
 from hashdb.planes import BLOCK_ROWS
 from hashdb.store.arrays import append_codes, append_vectors, read_code_range, read_vectors
 from hashdb.store.database import system_errors
@@ -37,6 +37,8 @@ def apply_prune(writer: Writer, report: "PruneReport", progress: Progress | None
             f"the report is for {report.bits_before} bits, but the index now has {header.n_bits}; "
             "run prune again"
         )
+    if report.model_digest not in (None, read(model_digest)):
+        raise ConflictError("the report is for another model than the index's; run prune again")
     if not report.shortens:
         return report
     distinct = set(bits) & set(range(header.n_bits))
@@ -67,6 +69,9 @@ def reencode(
             f"the model takes {model.n_features} features, but the kept vectors have "
             f"{header.n_features}; pass vectors= as batches of (ids, X)"
         )
+    old = writer.database.read(lambda view: view.once(read_model))
+    if batches is None and old is not None and header.n_features:
+        model.check_columns(old.columns)
     if isinstance(batches, tuple) and len(batches) == 2 and hasattr(batches[1], "shape"):
         raise TypeError("vectors= takes batches; put a single one in a list, as in [(ids, X)]")
     write_model(writer, model)

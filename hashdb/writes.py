@@ -45,6 +45,7 @@ class Batch:
     fields: dict[str, Field]
     kept: np.ndarray | None  # the rows to store, if some ids repeat
     trained: np.ndarray | None = None  # which rows trained the model, where no vector can tell
+    model_digest: str | None = None  # of the model that made the codes, if that is known
 
     def require_distinct_ids(self) -> None:
         if self.ids is not None and self.kept is not None:
@@ -63,7 +64,7 @@ def parse_batch(
         raise ValueError("pass either vectors as X or codes=, not both")
     vectors, single = (None, False) if X is None else parse_vectors(X, header.n_features or None)
     if codes is not None:
-        codes, single = parse_codes(codes, header.n_bits)
+        codes, single = parse_codes(codes, header.n_bits, header.original_bits)
     size = len(codes) if vectors is None else len(vectors)
     if codes is not None and len(codes) != size:
         raise ValueError(f"got {len(codes)} codes for {size} vectors")
@@ -80,7 +81,7 @@ def parse_rows(header: Header, rows: Rows) -> Batch:
     vectors = rows.vectors if header.keep_vectors else None
     batch = parse_batch(header, vectors, rows.codes, rows.ids, rows.label_sets, None, None)
     fields = {name: Field(values, None) for name, values in rows.columns.items()}
-    return replace(batch, fields=fields, trained=rows.trained)
+    return replace(batch, fields=fields, trained=rows.trained, model_digest=rows.model_digest)
 
 
 def insert(
@@ -89,6 +90,8 @@ def insert(
     """Append a batch and return its ids. With `upsert`, rows that have those ids go."""
     header, read = writer.header, writer.database.read
     model = read(lambda view: view.once(read_model))
+    if batch.size and model is not None and batch.model_digest not in (None, model.digest):
+        raise ValueError("the rows' codes come from another model; add their vectors instead")
     if batch.vectors is not None and batch.codes is None:
         require_model(model)
     if batch.vectors is not None and model is not None:

@@ -5,11 +5,12 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from hashdb import ILH, LSH, HashIndex
+from hashdb import ILH, LSH, ConflictError, HashIndex
 from tests.search.reference import assert_top_k
 
 X, Y = load_digits(return_X_y=True)
@@ -139,3 +140,41 @@ def test_misplaced_arguments_are_named(index, call, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         call(index)
     assert len(index) == len(STORED)
+
+
+def test_what_one_model_made_is_refused_under_another(index):
+    report, rows = index.prune(16, dry_run=True), index.get([5])
+    index.reencode(LSH(n_bits=64, random_state=0).fit(STORED))
+    with pytest.raises(ConflictError, match="another model"):
+        index.apply_prune(report)
+    with pytest.raises(ValueError, match="another model"):
+        index.add_rows(rows, replace=True)
+    assert index.n_bits == 64
+
+
+def test_reencode_refuses_a_model_with_the_columns_in_another_order(tmp_path):
+    frame = pd.DataFrame(STORED).add_prefix("pixel")
+    index = HashIndex.build(tmp_path / "index", frame, model=LSH(), keep_vectors=True)
+    with index, pytest.raises(ValueError, match="order the columns"):
+        index.reencode(LSH().fit(frame.iloc[:, ::-1]))
+
+
+def test_build_takes_unlabeled_from_the_model(tmp_path):
+    labels = np.where(np.arange(300) % 2, Y[:300], -1)
+    with HashIndex.build(tmp_path / "index", X[:300], labels, model=ILH(unlabeled=-1)) as index:
+        assert -1 not in index.model.classes
+        assert index.get([0, 1]).labels.tolist() == [None, Y[1]]
+
+
+def test_words_that_fit_both_the_pruned_and_the_unpruned_width(tmp_path):
+    words = np.random.default_rng(0).integers(2**64, size=(200, 2), dtype=np.uint64)
+    with HashIndex.create(tmp_path / "index", n_bits=128) as index:
+        index.add(codes=words)
+        index.prune(64)
+        with pytest.raises(ValueError, match="2-D"):
+            index.search(codes=words[5])
+        assert index.search(codes=words[5:6], k=1).ids.tolist() == [[5]]
+
+
+def test_prune_does_not_score_with_a_k_that_takes_in_every_row(index):
+    assert index.prune(16, k=5000, dry_run=True) == index.prune(16, dry_run=True)

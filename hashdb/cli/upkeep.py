@@ -96,7 +96,6 @@ def prune(
     if as_json and not (yes or dry_run):
         raise click.UsageError("With --json nobody is asked; pass --yes or --dry-run.")
     with opened(path, write=not dry_run) as index:
-        model = index.model
         report = plan_prune(index, files, reading, n_bits=bits, keep=keep, k=k)
         if not as_json:
             _print_curve(report)
@@ -104,8 +103,6 @@ def prune(
         if report.shortens and not dry_run:
             if not (yes or _agrees(f"Drop {report.bits_before - report.n_bits} bits for good?")):
                 raise click.ClickException("nothing was changed; answer y, or pass --yes")
-            if model and model.to_bytes() != index.model.to_bytes():
-                raise hashdb.ConflictError("the index's model changed meanwhile; run prune again")
             with progress_bars() as progress:
                 report = index.apply_prune(report, progress=progress)
     done = f"Pruned {path} to {counted(report.n_bits, 'bit')}. 'hashdb vacuum' shrinks its file."

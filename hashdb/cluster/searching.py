@@ -26,7 +26,7 @@ def _query_codes(state: State, Q: Any, codes: Any) -> tuple[np.ndarray, bool]:
         raise ValueError("pass either query vectors, or ready-made codes as codes=")
     if codes is None:
         codes = require_model(state.model).encode(Q)
-    return parse_codes(codes, state.header.n_bits)
+    return parse_codes(codes, state.header.n_bits, state.header.original_bits)
 
 
 def search(

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import pointer, popcount
+from hashdb.intrinsics import address_of, pointer, popcount
 from hashdb.jit import helper, kernel
+
+_CHUNK = 128
 
 
 @helper
@@ -23,9 +25,9 @@ def _join(parent: Any, first: int, second: int) -> None:
 
 
 @kernel
-def link(parent: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
-    for pair in range(len(first)):
-        _join(parent, first[pair], second[pair])
+def link(parent: np.ndarray, pairs: np.ndarray) -> None:
+    for pair in range(len(pairs)):
+        _join(parent, pairs[pair, 0], pairs[pair, 1])
 
 
 def roots(parent: np.ndarray) -> np.ndarray:
@@ -50,24 +52,28 @@ def link_close_vectors(
 ) -> int:
     """Link items within `radius` whose scaled vectors (given by address) are within `limit`.
 
-    Item i is compared with those after it up to `reach[i]`, unless their `places` along a few
-    directions already differ by more than `limit`. With room in `pairs`, lists every such pair
+    Item i is compared with those after it up to `reach[i]`, unless their `places` on a few
+    axes are already further apart than `limit`. With room in `pairs`, lists every such pair
     instead, and returns how many there are, stopping one past the room.
     """
     found = 0
     same_until = np.arange(1, len(reach) + 1)  # items from i to here are already in one group
+    gaps = np.empty(_CHUNK)
     for item in range(len(reach) - 1, -1, -1):
-        other = item + 1
+        other = chunk = chunk_end = item + 1
+        furthest = (limit + places[-1, item]) ** 2
         while other < reach[item]:
-            linked = len(pairs) == 0 and _root(parent, item) == _root(parent, other)
-            if not linked:
+            if other >= chunk_end:
+                chunk, chunk_end = other, min(other + _CHUNK, reach[item])
+                if not _near_on_axes(places, item, chunk, chunk_end - chunk, furthest, gaps):
+                    other = chunk_end
+                    continue
+            linked = gaps[other - chunk] <= furthest
+            if linked and (len(pairs) or _root(parent, item) != _root(parent, other)):
                 distance = 0
                 for word in range(codes.shape[1]):
                     distance += popcount(codes[item, word] ^ codes[other, word])
                 linked = distance <= radius
-                for axis in range(places.shape[1] - 1):
-                    gap = abs(places[item, axis] - places[other, axis])
-                    linked &= gap <= limit + places[item, -1]
                 linked = linked and _is_close(vectors, scales, item, other, n_features, limit)
             if linked and len(pairs):
                 if found == len(pairs):
@@ -81,6 +87,22 @@ def link_close_vectors(
                 other = same_until[other] - 1
             other += 1
     return found
+
+
+@helper
+def _near_on_axes(places: Any, item: int, first: int, count: int, furthest: float, out: Any) -> int:
+    """Write the squared gaps between an item and `count` others, and count the small ones."""
+    for other in range(count):
+        out[other] = 0.0
+    for axis in range(len(places) - 1):
+        own = places[axis, item]
+        others = pointer(address_of(places) + 8 * (axis * places.shape[1] + first), np.float64)
+        for other in range(count):
+            out[other] += (others[other] - own) ** 2
+    near = 0
+    for other in range(count):
+        near += out[other] <= furthest
+    return near
 
 
 @helper

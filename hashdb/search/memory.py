@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hashdb.planes import BLOCK_ROWS, parts, scan_tiles
+from hashdb.planes import BLOCK_ROWS, scan_tiles
 from hashdb.search.searcher import Searcher
 from hashdb.search.zones import head_words
 
@@ -16,10 +16,9 @@ def flat_searcher(codes: np.ndarray, n_bits: int) -> Searcher:
 
 
 def zone_searcher(blocks: list[np.ndarray], n_rows: int, n_bits: int) -> Searcher:
-    covered, addresses = parts(n_rows, BLOCK_ROWS) * BLOCK_ROWS, _addresses(blocks)
-    heads = [block[: 8 * head_words(n_bits)].view(np.int64) for block in blocks]
-    table = np.column_stack([addresses, np.array(heads)])
-    searcher = Searcher(n_bits, covered, addresses[:0], None, table, covered)
+    heads = np.array([block[: 8 * head_words(n_bits)].view(np.int64) for block in blocks])
+    table = np.column_stack([_addresses(blocks), heads])
+    searcher = Searcher(n_bits, n_rows, _addresses([]), None, table, n_rows)
     searcher.referenced.append(blocks)
     return searcher
 

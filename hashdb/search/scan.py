@@ -1,6 +1,6 @@
 """The search kernel: zones where there are some, then a flat scan of the other rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,26 @@ from hashdb.search.tiles import (
     scan_tile,
     set_code,
 )
-from hashdb.search.zones import TOO_MUCH, scratch_bytes, visit_zones
+from hashdb.search.zones import TOO_MUCH, scratch_layout, visit_zones
 
 GROUP = 32  # queries that pass over a block while it is in the cache
 UNFINISHED = -1
 _TICKET_BLOCKS = 8
 _PREFETCH_BYTES = 48 << 10
+
+
+class Plan(NamedTuple):
+    """What `search` reads. It gets the fields as an array, which is quicker to pass."""
+
+    n_bits: int
+    n_digits: int  # of a score
+    n_rows: int
+    allowed: int  # address of the bitmap of rows that may be returned, or 0 for all
+    blocks: int  # address of the flat blocks' addresses
+    first_block: int  # the first that no zone covers
+    tickets: int  # address of a counter by which threads split the blocks, or 0
+    n_zone_blocks: int
+    budget: int  # the work after which zones give up
 
 
 @kernel
@@ -39,16 +53,14 @@ def search(
 ) -> int:
     """Write each code's best k rows within `radius`, end to end, and how many each has.
 
-    `plan` is made by `search.searcher`. Without `zones` their code is not even compiled. A query
-    for which they do not pay gets the count UNFINISHED. Returns the number of hits written.
+    Without `zones` their code is not even compiled. A query for which they do not pay gets the
+    count UNFINISHED. Returns the number of hits written.
     """
-    n_bits, n_digits, n_rows, allowed = plan[0], plan[1], plan[2], plan[3]
-    blocks, first_block, tickets = plan[4], plan[5], plan[6]
-    n_zone_blocks, budget = plan[7], plan[8]
+    n_bits, n_digits, n_rows, allowed, blocks, first_block, tickets, n_zone_blocks, budget = plan
     group = min(len(codes), GROUP if tickets else min(GROUP, (1 << 20) // k + 1))
     own_bytes = 8 * (2 * n_bits + 2 + capacity(k))
     scratch_start = (n_digits + 1) * TILE_BYTES
-    spare_start = scratch_start + scratch_bytes(n_bits, n_digits, n_zone_blocks)
+    spare_start = scratch_start + scratch_layout(int64(0), n_bits, n_digits, n_zone_blocks)[-1]
     own_start = spare_start + 8 * (257 + capacity(k))
     arena = np.empty(TILE_BYTES + own_start + group * own_bytes, np.uint8)
     queries = np.empty(group, QUERY)

@@ -1,16 +1,17 @@
 """Run the search kernel: choose zones or the flat scan, and spread the work over threads."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from hashdb.planes import BLOCK_ROWS, TILE_ROWS, code_planes, parts, score_digits
-from hashdb.search.scan import GROUP, UNFINISHED, search
+from hashdb.search.scan import GROUP, UNFINISHED, Plan, search
+from hashdb.search.tiles import ROW_BITS
 from hashdb.threads import map_threads, share
 
-_ALLOWED, _TICKETS = 3, 6  # places in a plan
+_ALLOWED, _TICKETS = map(Plan._fields.index, ("allowed", "tickets"))
 _THREAD_WORK = 100_000  # planes to scan, about 150 microseconds, that repay waking a thread
 _ZONE_WORK = 8_000  # the same measure for a typical query on zones
 _SPARE_WORK = 2_000  # zones give up after the work of a flat scan and this much more
@@ -59,11 +60,18 @@ class Searcher:
         self.referenced: list[object] = [blocks, allowed]  # the plan has only addresses
         self._work = parts(n_rows - zoned_rows, TILE_ROWS) * code_planes(n_bits)
         self._zones = zones
-        bitmap = 0 if allowed is None else allowed.ctypes.data
-        flat = (blocks.ctypes.data, zoned_rows // BLOCK_ROWS, 0)
-        budget = zoned_rows // TILE_ROWS * code_planes(n_bits) + _SPARE_WORK
-        zoned = (0 if zones is None else len(zones), budget)
-        self._plan = np.array([n_bits, score_digits(n_bits), n_rows, bitmap, *flat, *zoned])
+        plan = Plan(
+            n_bits=n_bits,
+            n_digits=score_digits(n_bits),
+            n_rows=n_rows,
+            allowed=0 if allowed is None else allowed.ctypes.data,
+            blocks=blocks.ctypes.data,
+            first_block=zoned_rows // BLOCK_ROWS,
+            tickets=0,
+            n_zone_blocks=0 if zones is None else len(zones),
+            budget=zoned_rows // TILE_ROWS * code_planes(n_bits) + _SPARE_WORK,
+        )
+        self._plan = np.array(plan)
 
     def restricted(self, allowed: np.ndarray | None) -> "Searcher":
         """The same searcher for other allowed rows; None keeps these."""
@@ -109,17 +117,12 @@ class Searcher:
         return Hits(distances, rows, counts)
 
 
-def nearest(
-    searchers: Iterable[Searcher], codes: np.ndarray, k: int, radius: int, threads: int
-) -> Hits:
-    """Search with the first of `searchers`, and with the second where zones did not pay."""
-    remaining = iter(searchers)
-    hits = next(remaining).nearest(codes, k, radius, threads)
-    if len(hits.rows) < k * len(codes) and (unfinished := hits.counts == UNFINISHED).any():
-        hits.counts[unfinished] = 0
-        flat = next(remaining).nearest(codes[unfinished], k, radius, threads)
-        return _replace(hits, unfinished, flat)
-    return hits
+def finish(hits: Hits, codes: np.ndarray, search_flat: Callable[[np.ndarray], Hits]) -> Hits:
+    """`hits`, with the queries for which zones did not pay searched again."""
+    if not (unfinished := hits.counts == UNFINISHED).any():
+        return hits
+    hits.counts[unfinished] = 0
+    return _replace(hits, unfinished, search_flat(codes[unfinished]))
 
 
 def within(find: Callable[[np.ndarray, int], Hits], codes: np.ndarray, n_rows: int) -> Hits:
@@ -145,7 +148,7 @@ def _merge(pieces: list[Hits], k: int) -> Hits:
         by_query = zip(*(piece.split() for piece in pieces), strict=True)
         return join([_merge(list(same_query), k) for same_query in by_query])
     distances, rows, _ = join(pieces)
-    best = np.argsort(distances.astype(np.int64) << 32 | rows, kind="stable")[:k]
+    best = np.argsort(distances.astype(np.int64) << ROW_BITS | rows, kind="stable")[:k]
     return Hits(distances[best], rows[best], np.array([len(best)]))
 
 

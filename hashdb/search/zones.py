@@ -36,7 +36,6 @@ STARTS_BYTES = 4 * MAX_ZONES + TILE_BYTES
 PADDING_BYTES = 4 * LANES  # the last zone is read past its end
 TOO_MUCH = 1 << 62
 
-_MAX_DIGITS = 14  # of twice a bound
 _QUEUE = 2 * MAX_ZONES
 _AHEAD, _PREFETCH_BYTES = 8, 2048  # zones are prefetched this many turns early
 # Work is counted in the time that a flat scan spends on one plane.
@@ -68,9 +67,18 @@ def block_bytes(n_bits: int, n_rows: Any) -> Any:
 
 
 @helper
-def scratch_bytes(n_bits: int, n_digits: int, n_blocks: int) -> int:
-    fixed = (_MAX_DIGITS + 1) * TILE_BYTES + 4 * LANES + 16 * _QUEUE + 9 * n_bits + 64
-    return (fixed + n_blocks * ((n_digits + 2) * TILE_BYTES + 16)) // 8 * 8
+def scratch_layout(zero: int, n_bits: int, n_digits: int, n_blocks: int) -> tuple[int, ...]:
+    """Where the parts of `visit_zones`'s scratch memory start, and where it ends."""
+    marks = zero + (n_digits + 1) * TILE_BYTES
+    distances = marks + TILE_BYTES
+    states = distances + 4 * LANES
+    floors = states + n_blocks * (n_digits + 2) * TILE_BYTES
+    opened = floors + 8 * n_blocks
+    queue = opened + 8 * (n_blocks + 1)
+    planes = queue + 16 * _QUEUE
+    padded = planes + 8 * n_bits
+    end = padded + 8 * ((n_bits + 63) >> 6)
+    return zero, marks, distances, states, floors, opened, queue, planes, padded, end
 
 
 @helper
@@ -84,14 +92,8 @@ def visit_zones(query: Any, code: int, table: int, n_blocks: int, scratch: int, 
     n_words, entry_bytes = (n_bits + 63) >> 6, 8 + 8 * head_words(n_bits)
     state_bytes = (1 + n_digits) * TILE_BYTES  # of an opened block: zones seen, then their bounds
 
-    zero, marks = scratch, scratch + _MAX_DIGITS * TILE_BYTES
-    distances = marks + TILE_BYTES
-    states = distances + 4 * LANES
-    floors = states + n_blocks * state_bytes
-    opened = floors + 8 * n_blocks
-    queue = opened + 8 * (n_blocks + 1)
-    planes = queue + 16 * _QUEUE
-    padded = planes + 8 * n_bits
+    layout = scratch_layout(scratch, n_bits, query.n_digits, n_blocks)
+    zero, marks, distances, states, floors, opened, queue, planes, padded, _ = layout
     for word in range(n_digits * TILE_WORDS):
         words(zero)[word] = 0
     for byte in range(8 * n_words):

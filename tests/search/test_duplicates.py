@@ -30,7 +30,7 @@ def test_groups_and_pairs(tmp_path, make, n_bits):
     distances = np.array([hamming(codes, code) for code in codes])
     with index_of(tmp_path / "index", codes, n_bits) as index:
         index.delete(np.flatnonzero(~live))
-        for radius in (0, 1, 2, 3, 9):
+        for radius in (0, 1, 2, 3, 9, 40):
             assert_links(index, (distances <= radius) & np.outer(live, live), radius)
 
 
@@ -66,3 +66,10 @@ def test_an_empty_index_has_none(tmp_path):
     with HashIndex.create(tmp_path / "index", n_bits=8) as index:
         assert index.duplicates(2) == []
         assert index.duplicates(2, pairs=True).shape == (0, 2)
+
+
+def test_a_zero_vector_is_like_no_other(tmp_path):
+    vectors = [[0, 0], [1, 0], [-1, 0], [2, 0]]
+    with HashIndex.create(tmp_path / "index", n_bits=8, keep_vectors=True) as index:
+        index.add(vectors, codes=np.zeros((4, 1), np.uint8))
+        assert index.duplicates(confirm=0.5, metric="cosine")[0].tolist() == [1, 3]
