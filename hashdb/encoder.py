@@ -22,7 +22,7 @@ from hashdb.vectors import Vectors, parse_vectors
 FORMAT_VERSION = 1
 _MAGIC = b"hashdb-model"
 _HEADER_BYTES = len(_MAGIC) + 4 + 8  # then the version and the checksum of the rest
-_TASK_ROWS = 480
+TASK_ROWS = 480
 _RESCORE_BITS = 1 << 22
 
 
@@ -220,7 +220,7 @@ class Encoder:
         threads: int | None,
     ) -> np.ndarray:
         vectors, single = self.parse(X)
-        n_rows, step = len(vectors), min(_TASK_ROWS, vectors.chunk_rows)
+        n_rows, step = len(vectors), min(TASK_ROWS, vectors.chunk_rows)
         if n_rows <= step:
             result = compute(vectors.read(0, n_rows))
             return result[0] if single else result

@@ -320,11 +320,15 @@ class HashIndex:
         metadata: Any = None,
         unlabeled: Any = None,
         checkpoint: Checkpoint | None = None,
+        defer: bool = False,
         progress: Progress | None = None,
     ) -> np.ndarray:
-        """Add rows and return their ids. An id that exists or repeats refuses the whole batch."""
+        """Add rows and return their ids. An id that exists or repeats refuses the whole batch.
+
+        `defer` leaves organising for search to a later write or `optimize`, as suits a bulk load.
+        """
         arguments = (X, codes, ids, labels, metadata, unlabeled)
-        return self._insert(writes.parse_batch, arguments, False, checkpoint, progress)
+        return self._insert(writes.parse_batch, arguments, False, checkpoint, progress, defer)
 
     def upsert(
         self,
@@ -336,13 +340,14 @@ class HashIndex:
         metadata: Any = None,
         unlabeled: Any = None,
         checkpoint: Checkpoint | None = None,
+        defer: bool = False,
         progress: Progress | None = None,
     ) -> np.ndarray:
         """Add rows, replacing whole any that have their ids. Of an id's repeats the last wins."""
         if ids is None:
             raise ValueError("upsert needs ids=; use add for automatic ids")
         arguments = (X, codes, ids, labels, metadata, unlabeled)
-        return self._insert(writes.parse_batch, arguments, True, checkpoint, progress)
+        return self._insert(writes.parse_batch, arguments, True, checkpoint, progress, defer)
 
     def add_rows(
         self, rows: Rows, *, replace: bool = False, checkpoint: Checkpoint | None = None
@@ -442,6 +447,7 @@ class HashIndex:
         replace: bool,
         checkpoint: Checkpoint | None,
         progress: Progress | None,
+        defer: bool = False,
     ) -> np.ndarray:
         with self._writing() as writer:
             batch = parse(writer.header, *arguments)
@@ -449,7 +455,8 @@ class HashIndex:
                 write_checkpoint(writer, checkpoint)
             ids = writes.insert(writer, batch, replace, self._threads, progress)
             writer.commit()
-            organise(writer, progress=progress)
+            if not defer:
+                organise(writer, progress=progress)
             return ids
 
     def _open_database(self) -> Database:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hashdb.arguments import Progress, brief
 from hashdb.codes import parse_codes
-from hashdb.encoder import Encoder
+from hashdb.encoder import TASK_ROWS, Encoder
 from hashdb.errors import DuplicateIdError
 from hashdb.fields import (
     MAX_COLUMNS,
@@ -29,6 +29,7 @@ from hashdb.store.header import METADATA, Header
 from hashdb.store.ids import NOT_FOUND, find_rows
 from hashdb.store.rows import append_rows, chunk_rows, delete_rows, row_chunks
 from hashdb.store.writer import Writer
+from hashdb.threads import map_threads
 from hashdb.values import INT64_MAX, Values
 from hashdb.vectors import Vectors, parse_vectors
 
@@ -179,6 +180,25 @@ def _widen(writer: Writer, name: str) -> None:
         )
 
 
+def _read(batch: Batch, rows: np.ndarray) -> np.ndarray:
+    assert batch.vectors is not None
+    in_order = batch.kept is None
+    return batch.vectors.read(rows[0], rows[-1] + 1) if in_order else batch.vectors.take(rows)
+
+
+def _encode(
+    batch: Batch, rows: np.ndarray, model: Encoder, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and trained flags. A thread does all there is to do on a piece while it is in cache."""
+
+    def piece(start: int) -> tuple[np.ndarray, np.ndarray]:
+        vectors = _read(batch, rows[start : start + TASK_ROWS])
+        return model.encode(vectors, threads=1), model.trained_on(vectors)
+
+    codes, trained = zip(*map_threads(piece, range(0, len(rows), TASK_ROWS), threads), strict=True)
+    return np.concatenate(codes), np.concatenate(trained)
+
+
 def encoded_rows(
     header: Header,
     batch: Batch,
@@ -196,21 +216,20 @@ def encoded_rows(
         rows = np.arange(start, stop) if batch.kept is None else batch.kept[start:stop]
         vectors = None
         trained = np.zeros(len(rows), bool) if batch.trained is None else batch.trained[rows]
-        if batch.vectors is not None:
-            in_order = batch.kept is None
-            vectors = batch.vectors.read(start, stop) if in_order else batch.vectors.take(rows)
-            if model is not None:
-                trained = model.trained_on(vectors)
+        if batch.vectors is not None and header.keep_vectors:
+            vectors = _read(batch, rows)
         if batch.codes is None:
-            codes = require_model(model).encode(vectors, threads=threads)
+            codes, trained = _encode(batch, rows, require_model(model), threads)
         else:
             codes = current_codes(batch.codes.take(rows, axis=0), header, rows)
+            if vectors is not None and model is not None:
+                trained = model.trained_on(vectors)
         yield Rows(
             ids[rows],
             codes,
             None if batch.labels is None else batch.labels.take(rows),
             {name: values[rows] for name, values in columns.items()},
-            vectors if header.keep_vectors else None,
+            vectors,
             trained,
         )
         if progress:

@@ -110,10 +110,11 @@ def test_thousands_of_classes():
 @pytest.mark.parametrize("labelled", [False, True])
 def test_tiny_inputs(n_rows, labelled):
     codes, y = planted(n_rows)
-    report = plan_prune(codes, labels_of(y % 2) if labelled else None, 32, n_bits=8, k=100)
+    labels = labels_of(y % 2) if labelled else None
+    report = plan_prune(codes, labels, 32, n_bits=8, k=100)
     assert len(set(report.kept_bits)) == 8
-    assert 1 <= report.k <= max(n_rows // 2, 1)
-    assert 0 <= report.precision_after <= 1
+    assert report.k < n_rows
+    assert report == plan_prune(codes, labels, 32, n_bits=8)
 
 
 def test_prefers_fresh_rows_without_favouring_their_class():

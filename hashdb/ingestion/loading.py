@@ -180,7 +180,7 @@ def _write(
 ) -> None:
     try:
         write = index.upsert if upsert else index.add
-        write(**batch.arguments(), checkpoint=checkpoint)
+        write(**batch.arguments(), checkpoint=checkpoint, defer=bulk)
     except DuplicateIdError:
         assert batch.ids is not None
         ids = np.asarray(batch.ids)
