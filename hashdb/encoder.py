@@ -10,12 +10,13 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from xxhash import xxh3_64_digest, xxh3_64_intdigest
+from xxhash import xxh3_64_digest
 
 from hashdb.arguments import brief
 from hashdb.codes import MAX_BITS, code_bytes, unpack
 from hashdb.errors import CorruptIndexError, FormatVersionError
 from hashdb.features import FeatureMap, Layer
+from hashdb.fingerprints import fingerprint
 from hashdb.threads import core_count, map_threads
 from hashdb.vectors import Vectors, parse_vectors
 
@@ -244,11 +245,6 @@ def as_encoder(model: Any) -> Encoder:
         f"model must be a fitted ILH, LSH, PCAHash, ITQ or KSH, or an Encoder, got {brief(model)}; "
         "read a saved one with Encoder.load(path)"
     )
-
-
-def fingerprint(chunk: np.ndarray) -> np.ndarray:
-    """A 32-bit hash of each row of a C-contiguous float32 array."""
-    return np.fromiter(map(xxh3_64_intdigest, chunk), np.uint64, len(chunk)).astype(np.uint32)
 
 
 def _pack_array(array: np.ndarray) -> tuple[tuple[int, ...], bytes]:

@@ -14,8 +14,9 @@ from scipy import sparse, special
 from xxhash import xxh3_64_digest
 
 from hashdb import CorruptIndexError, Encoder, FormatVersionError
-from hashdb.encoder import as_encoder, fingerprint
+from hashdb.encoder import as_encoder
 from hashdb.features import FeatureMap, Layer
+from hashdb.fingerprints import fingerprint
 
 KINDS = ("linear", "network", "softmax", "kernel")
 HEADER_BYTES = 24
@@ -148,6 +149,11 @@ def test_asymmetric_distances_sum_the_scores_of_differing_bits():
     expected = (abs(scores[:, None]) * (stored != (scores[:, None] > 0))).sum(axis=2)
     found = model.asymmetric_distances(scores, np.packbits(stored, axis=2))
     assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_fingerprints_tell_apart_rows_of_few_distinct_values():
+    X = np.unpackbits(np.arange(4096, dtype=">u2").view(np.uint8)).reshape(-1, 16)
+    assert len(set(fingerprint(X.astype(np.float32)).tolist())) == len(X)
 
 
 def test_trained_on_knows_its_rows():

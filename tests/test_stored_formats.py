@@ -74,6 +74,7 @@ def test_a_pruned_model_and_every_kind_of_column(folder):
         np.testing.assert_array_equal(rows.vectors, vectors[10:])
         np.testing.assert_array_equal(rows.codes, codes[10:])
         np.testing.assert_array_equal(index.encode(vectors), codes)
+        assert index.model.trained_on(vectors).all()
         allowed = np.array([row.get("price", 0) > 50 for row in metadata])
         hits = index.search(vectors[:5], where={"price": {"$gt": 50}})
         assert_top_k(hits, codes, codes[:5], 10, allowed, np.array(ids))

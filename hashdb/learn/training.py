@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from hashdb.arguments import Progress
-from hashdb.encoder import fingerprint
 from hashdb.features import FeatureMap
+from hashdb.fingerprints import fingerprint
 from hashdb.learn.supervision import Supervision
 from hashdb.vectors import Vectors
 
