@@ -1,5 +1,6 @@
 """Spread GIL-free work over the cores."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = os.cpu_count() or 1
+_current_core: Any = getattr(ctypes.PyDLL(None), "sched_getcpu", None)  # Linux has it
 
 
 def core_count() -> int:
@@ -19,6 +21,16 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _leave(core: int) -> None:
+    """Keep this thread off a core.
+
+    In a virtual machine, Linux often wakes a thread on its waker's core although another is idle,
+    and takes longer than a query to move it.
+    """
+    with suppress(OSError):
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getpid()) - {core})
 
 
 class _Turn:
@@ -29,8 +41,11 @@ class _Turn:
         self._running = threading.Lock()
         self.results: list[Any] = []
         self.error: BaseException | None = None
+        self._callers_core = _current_core and _current_core()
 
     def run(self) -> None:
+        if _current_core and _current_core() == self._callers_core:
+            _leave(self._callers_core)
         with self._running:
             try:
                 if self._work is not None:

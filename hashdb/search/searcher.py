@@ -12,7 +12,7 @@ from hashdb.search.tiles import ROW_BITS
 from hashdb.threads import map_threads, share
 
 _ALLOWED, _TICKETS = map(Plan._fields.index, ("allowed", "tickets"))
-_THREAD_WORK = 100_000  # planes to scan, about 150 microseconds, that repay waking a thread
+_THREAD_WORK = 125_000  # planes to scan, 100 to 200 microseconds, that repay waking a thread
 _ZONE_WORK = 8_000  # the same measure for a typical query on zones
 _SPARE_WORK = 2_000  # zones give up after the work of a flat scan and this much more
 _FIRST_RADIUS_K = 4096
