@@ -1,10 +1,12 @@
 """Checks and conversions that several public calls share."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+PathLike = str | os.PathLike[str]
 Progress = Callable[[str, int, int | None], None]
 """Called as `progress(stage, done, total)` during long work; `total` is None when unknown."""
 

@@ -64,17 +64,19 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         "bytes": dict(parts),
     }
     if health:
-        codes = read_codes(view, sample_rows(view, _SAMPLE_ROWS))
+        codes = read_codes(view, sample_rows(view, metrics.HEALTH_ROWS))
         result["health"] = metrics.code_health(codes, header.n_bits)
     return result
 
 
-def evaluate(pin: Pin, Q: Any, codes: Any, labels: Any, k: Any, threads: int) -> metrics.Evaluation:
+def evaluate(
+    pin: Pin, Q: Any, codes: Any, labels: Any, k: Any, threads: int, progress: Progress | None
+) -> metrics.Evaluation:
     queries, single = pin.read(query_codes, Q, codes, threads)
     query_labels = parse_row_labels(labels, len(queries), single, None)
     if query_labels is None:
         raise ValueError("pass the queries' labels, which say what counts as relevant")
-    return pin.read(_evaluate_in_place, queries, query_labels, k, threads)
+    return pin.read(_evaluate_in_place, queries, query_labels, k, threads, progress)
 
 
 def plan(
@@ -144,7 +146,7 @@ def _parse_queries(
 
 
 def _evaluate_in_place(
-    view: View, queries: np.ndarray, labels: Labels, k: Any, threads: int
+    view: View, queries: np.ndarray, labels: Labels, k: Any, threads: int, progress: Progress | None
 ) -> metrics.Evaluation:
     header, kind = view.header, view.header.label_kind
     if kind is None or not matching_rows(view, has_value(LABEL_FIELD, kind)).any():
@@ -161,7 +163,7 @@ def _evaluate_in_place(
         return matching_rows(view, is_one_of(LABEL_FIELD, kind, [label]))
 
     base = Base(header.n_bits, code_blocks(view, slice(None)), view.once(live_bitmap))
-    return metrics.evaluate(base, rows_with, queries, labels, k, threads)
+    return metrics.evaluate(base, rows_with, queries, labels, k, threads, progress)
 
 
 def _unseen_label_rows(view: View, classes: Any) -> int:

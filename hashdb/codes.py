@@ -37,6 +37,12 @@ def as_words(codes: np.ndarray) -> np.ndarray:
     return padded.view(np.uint64)
 
 
+def as_keys(codes: np.ndarray) -> np.ndarray:
+    """One sortable value for each code."""
+    words = as_words(codes)
+    return (words if words.shape[1] == 1 else words.view(f"V{8 * words.shape[1]}"))[:, 0]
+
+
 def parse_codes(codes: Any, n_bits: int, unpruned_bits: int = 0) -> tuple[np.ndarray, bool]:
     """Return users' codes as a 2-D uint8 array, and whether they gave a single code.
 

@@ -24,6 +24,10 @@ def first_header(model: Encoder | None, n_bits: Any, keep_vectors: bool) -> Head
     return Header(n_bits, n_bits, bool(keep_vectors))
 
 
+def needs_fit(model: Any) -> bool:
+    return model is None or (hasattr(model, "fit") and not hasattr(model, "encoder_"))
+
+
 def fit_model(
     batch: Batch, model: Any, n_bits: int | None, progress: Progress | None, options: dict[str, Any]
 ) -> Encoder:
@@ -37,7 +41,7 @@ def fit_model(
         raise TypeError(
             f"{', '.join(options)} would configure the default model; set them on model="
         )
-    if hasattr(model, "fit") and not hasattr(model, "encoder_"):
+    if needs_fit(model):
         from sklearn.base import clone
 
         model = clone(model).fit(batch.vectors, batch.labels)

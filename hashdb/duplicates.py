@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.arguments import Progress, brief, whole_number
-from hashdb.codes import as_words
+from hashdb.codes import as_keys, as_words
 from hashdb.models import read_model
 from hashdb.search.links import link, link_close_vectors, roots
 from hashdb.search.pairs import close_pairs
@@ -87,10 +87,8 @@ def _live_codes(view: View) -> tuple[np.ndarray, np.ndarray]:
 
 def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct codes in order, and each row's position among them."""
-    words = as_words(codes)
-    keys = words if words.shape[1] == 1 else words.view(f"V{8 * words.shape[1]}")
-    distinct, code_of = np.unique(keys[:, 0], return_inverse=True)
-    as_bytes = distinct.view(np.uint8).reshape(len(distinct), 8 * words.shape[1])
+    distinct, code_of = np.unique(as_keys(codes), return_inverse=True)
+    as_bytes = distinct.view(np.uint8).reshape(len(distinct), distinct.itemsize)
     return as_bytes[:, : codes.shape[1]], code_of
 
 

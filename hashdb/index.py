@@ -1,6 +1,5 @@
 """HashIndex: the public face of an index. It joins the parts and holds no algorithm."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from hashdb import queries, reads, rewrites, writes
-from hashdb.arguments import Progress, whole_number
+from hashdb.arguments import PathLike, Progress, whole_number
 from hashdb.creation import DEFAULT_BITS, first_header, fit_model
 from hashdb.encoder import Encoder, as_encoder
 from hashdb.errors import ClosedIndexError, ReadOnlyError
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from hashdb.prune import PruneReport
 
 T = TypeVar("T")
-PathLike = str | os.PathLike[str]
 
 
 class HashIndex:
@@ -296,13 +294,19 @@ class HashIndex:
             return find_duplicates(pin, radius, pairs, confirm, metric, self._threads, progress)
 
     def evaluate(
-        self, Q: Any = None, labels: Any = None, k: int | None = None, *, codes: Any = None
+        self,
+        Q: Any = None,
+        labels: Any = None,
+        k: int | None = None,
+        *,
+        codes: Any = None,
+        progress: Progress | None = None,
     ) -> "Evaluation":
         """Precision, recall and mAP at k against the stored labels, averaged over ties."""
         from hashdb.assessment import evaluate
 
         with Pin(self._open_database()) as pin:
-            return evaluate(pin, Q, codes, labels, k, self._threads)
+            return evaluate(pin, Q, codes, labels, k, self._threads, progress)
 
     def stats(self, health: bool = False) -> dict[str, Any]:
         """Counts, sizes and the model, as plain values; with `health`, also how bits are used."""

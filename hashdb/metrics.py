@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import whole_number
-from hashdb.codes import as_words
+from hashdb.arguments import Progress, whole_number
+from hashdb.codes import as_keys
 from hashdb.intrinsics import popcount
 from hashdb.jit import kernel
 from hashdb.labels import Labels
@@ -18,6 +18,8 @@ from hashdb.scoring.ranking import figures
 from hashdb.scoring.truth import LabelSets, Queries
 
 _ROUND_CUTOFFS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
+HEALTH_ROWS = 100_000  # a sample of this many rows tells how the bits are used
+_QUERIES_AT_ONCE = 512
 _MASK_BYTES = 1 << 26
 _CORRELATION_BITS = 1 << 25
 
@@ -61,6 +63,7 @@ def evaluate(
     query_labels: Labels,
     k: int,
     threads: int,
+    progress: Progress | None = None,
 ) -> Evaluation:
     """Rank the base for each query. A row is relevant if it shares a label with the query.
 
@@ -74,17 +77,26 @@ def evaluate(
     sets, codes = LabelSets.of(query_labels.take(labelled)), query_codes[labelled]
     step = max(_MASK_BYTES // base.live.nbytes, 1)
     rows_with = lru_cache(step)(rows_with)
-    results = np.empty((3, len(codes)))
+    results, done = np.empty((3, len(codes))), 0
     for start in range(0, len(sets), step):
         masks = np.zeros((min(step, len(sets) - start), len(base.live)), np.uint64)
         for kind, mask in enumerate(masks, start):
             for label in sets.labels(kind):
                 mask |= rows_with(label)
-        asked = (start <= sets.kinds) & (sets.kinds < start + step)
-        queries = Queries(codes[asked], sets.kinds[asked] - start, masks, own=0)
-        results[:, asked] = figures(base, queries, k, threads)
+        asked = np.flatnonzero((start <= sets.kinds) & (sets.kinds < start + step))
+        for some in np.split(asked, range(_QUERIES_AT_ONCE, len(asked), _QUERIES_AT_ONCE)):
+            queries = Queries(codes[some], sets.kinds[some] - start, masks, own=0)
+            results[:, some] = figures(base, queries, k, threads)
+            done += len(some)
+            if progress:
+                progress("evaluating", done, len(codes))
     precision, recall, mean_average = results.mean(axis=1).tolist()
     return Evaluation(precision, recall, mean_average, k, len(codes))
+
+
+def crowd_sizes(codes: np.ndarray) -> np.ndarray:
+    """How many rows have each distinct code."""
+    return np.unique(as_keys(codes), return_counts=True)[1]
 
 
 def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:
@@ -102,7 +114,7 @@ def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:
     balance = ones / max(n_rows, 1)
     varies = (ones > 0) & (ones < n_rows)
     correlations = _pair_correlations(both[np.ix_(varies, varies)], ones[varies], n_rows)
-    crowds = _crowd_sizes(codes)
+    crowds = crowd_sizes(codes)
     return {
         "rows": n_rows,
         "balance": balance.round(4).tolist(),
@@ -134,9 +146,3 @@ def _pair_correlations(both: np.ndarray, ones: np.ndarray, n_rows: int) -> np.nd
         for bit in range(len(ones))
     ]
     return np.abs(np.concatenate([[], *pairs])).clip(max=1)
-
-
-def _crowd_sizes(codes: np.ndarray) -> np.ndarray:
-    words = as_words(codes)
-    keys = words if words.shape[1] == 1 else words.view(f"V{8 * words.shape[1]}")
-    return np.unique(keys, return_counts=True)[1]

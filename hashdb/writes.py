@@ -1,6 +1,6 @@
 """Adding, replacing, changing and deleting rows, each in one commit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,7 +130,7 @@ def update(writer: Writer, ids: Any, labels: Any, metadata: Any, unlabeled: Any)
 
 
 def delete(writer: Writer, ids: Any, where: Any) -> int:
-    if (ids is None and where is None) or (isinstance(where, dict) and not where):
+    if (ids is None and where is None) or (isinstance(where, Mapping) and not where):
         raise ValueError("say which rows to delete, with ids or a filter that has a condition")
     read = writer.database.read
     if where is None:

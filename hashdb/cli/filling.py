@@ -8,9 +8,10 @@ import click
 
 import hashdb
 from hashdb.cli import options
-from hashdb.cli.opening import cluster, opened, require_writable
+from hashdb.cli.opening import cluster, opened
 from hashdb.cli.output import conclude, counted, progress_bars, size
 from hashdb.cli.training import Training, describe, training_options
+from hashdb.outputs import require_writable
 
 
 @click.command()

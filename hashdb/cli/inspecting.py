@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from hashdb.cli import options
-from hashdb.cli.opening import opened, require_writable
+from hashdb.cli.opening import opened
 from hashdb.cli.output import conclude, print_json, print_table, progress_bars, say, size
 from hashdb.cli.summary import contents, health, parts, warnings
 from hashdb.cli.upkeep import plan_prune
+from hashdb.outputs import require_writable
 
 _CURVE_BITS = 128
 
@@ -66,9 +67,9 @@ def evaluate(
                 "the queries have no labels; name them with --label-column or --labels-file"
             )
         with progress_bars() as progress:
-            if progress:
-                progress("evaluating", 0, 1)
-            result = index.evaluate(vectors, labels, k, codes=codes)
+            result = index.evaluate(vectors, labels, k, codes=codes, progress=progress)
+    if result.map == 0:  # which ranks every row
+        raise ValueError("no stored row has the label of any query; check how they are spelled")
     if as_json:
         print_json(asdict(result))
     else:

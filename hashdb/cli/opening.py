@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import hashdb
@@ -25,12 +24,3 @@ def opened(
 def cluster() -> Any:
     """The module `hashdb.cluster`, which imports Dask."""
     return import_module("hashdb.cluster")
-
-
-def require_writable(name: str, overwrite: bool) -> None:
-    """Refuse an output file before the work, not after it."""
-    path = Path(name)
-    if path.exists() and not (overwrite and path.is_file()):
-        raise FileExistsError(f"{name} already exists; choose another name, or overwrite it")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{path.parent}: no such folder")

@@ -40,11 +40,14 @@ keep_vectors = flag("--keep-vectors", "Store the vectors too, for rerank, duplic
 upsert = flag("--upsert", "Let a row replace an earlier one with its id.")
 model_file = click.option("--model", "model_file", metavar="FILE", help="A model from 'train'.")
 scheduler = _named("--scheduler", "Work on the Dask cluster at this address.", metavar="ADDRESS")
-metric = click.option(
-    "--metric",
-    type=click.Choice(["l2", "cosine", "ip"]),
-    default="l2",
-    help="How kept vectors are compared.  [default: l2]",
+metric, distance_metric = (
+    click.option(
+        "--metric",
+        type=click.Choice(names),
+        default="l2",
+        help="How kept vectors are compared.  [default: l2]",
+    )
+    for names in (["l2", "cosine", "ip"], ["l2", "cosine"])
 )
 where = _named(
     "--where",

@@ -10,8 +10,8 @@ from hashdb.cli import charts
 from hashdb.cli.output import counted, printable, size
 from hashdb.cli.summary import Stats, contents, health, parts, warnings
 from hashdb.codes import unpack
+from hashdb.metrics import HEALTH_ROWS, crowd_sizes
 
-_SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 1 << 26
 _CORRELATED_VALUES = 1 << 24
 _HEATMAP_CELLS = 64
@@ -42,7 +42,7 @@ rect, circle { fill: var(--mark) } polyline { fill: none; stroke: var(--mark); s
 def render(index: Any, stats: Stats, curve: Any) -> str:
     """`curve` is the report of a dry-run prune, or None if the index has too few rows."""
     width = getattr(index.sample(1).vectors, "size", 0) + stats["n_bits"]
-    rows = index.sample(min(_SAMPLE_ROWS, _SAMPLE_VALUES // width))
+    rows = index.sample(min(HEALTH_ROWS, _SAMPLE_VALUES // width))
     sections = [_section("Contents", _facts(contents(stats) | health(stats)))]
     if curve is not None:
         sections.append(_precision(curve))
@@ -111,8 +111,7 @@ def _correlation(codes: np.ndarray, n_bits: int) -> str:
 
 
 def _collisions(codes: np.ndarray, basis: str) -> str:
-    whole = np.ascontiguousarray(codes).view(f"V{codes.shape[1]}")
-    crowds = np.unique(whole, return_counts=True)[1]
+    crowds = crowd_sizes(codes)
     rows = np.histogram(crowds, [*_CROWDS.values(), np.inf], weights=crowds)[0]
     chart = charts.columns((rows / len(codes)).tolist(), list(_CROWDS), "rows with the same code")
     caption = "The share of rows by how many have their code. Rows with one code tie in a search."

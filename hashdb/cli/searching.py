@@ -169,7 +169,7 @@ def get(
     metavar="LIMIT",
     help="Link only rows whose kept vectors are this close, or by cosine this similar.",
 )
-@options.metric
+@options.distance_metric
 @options.flag("--pairs", "List the pairs, not the groups that they link.")
 @options.immutable
 @options.as_json

@@ -2,9 +2,7 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,21 +17,20 @@ _OPERATORS = {
     ">": "$gt",
 }
 _CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
+_NO_PLAIN_VALUE = re.compile(r"""(['"]).*\1\s*|[=<>].*|.*(\s(and|or)\s|[&|,;]).*[=<>].*""", re.I)
 
 
 def parse_ids(texts: Sequence[str], file: str | None, kind: str | None) -> list[Any]:
     texts = list(texts)
     if file is not None:
-        content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        texts += filter(None, re.split(r"\r\n?|\n", content.decode("utf-8-sig")))
+        with click.open_file(file, encoding="utf-8-sig") as lines:
+            texts += filter(None, map(str.strip, lines))
     if kind == "text":
         return texts
-    try:
-        return list(map(int, texts))
-    except ValueError as error:
-        raise ValueError(
-            f"this index has integer ids, got {str(error).split(': ', 1)[1]}"
-        ) from None
+    for text in texts:
+        if not re.fullmatch("0|-?[1-9][0-9]*", text):
+            raise ValueError(f"this index has integer ids, got {text!r}")
+    return list(map(int, texts))
 
 
 def parse_where(conditions: Sequence[str], stats: Mapping[str, Any]) -> Any:
@@ -53,6 +50,11 @@ def _condition(text: str, kinds: Mapping[str, str | None]) -> Any:
     if found is None:
         raise click.UsageError(f"--where takes NAME=VALUE, NAME<VALUE or JSON, got {text!r}.")
     name, sign, value = found.groups()
+    if _NO_PLAIN_VALUE.fullmatch(value):  # as text it would match no row, and with != every row
+        raise click.UsageError(
+            f"--where takes one condition with no quotes around its value, got {text!r}. "
+            "Repeat --where, or write the filter as JSON."
+        )
     if kinds.get(name) == "text" and sign[0] in "<>" and not isinstance(_operand(value, None), str):
         raise ValueError(
             f"{name!r} holds text, which is ordered by letters, not as numbers; "

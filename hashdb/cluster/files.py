@@ -5,7 +5,7 @@ ids. A later run takes those from the note, so that it fills in just the pieces 
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +22,8 @@ from hashdb.encoder import Encoder
 from hashdb.index import HashIndex
 from hashdb.ingestion import Dataset, IngestReport, InputError, ReadOptions, read_files
 from hashdb.ingestion.batch import Kinds
-from hashdb.ingestion.dataset import require_alike
-from hashdb.ingestion.loading import OPTIMIZE_SHARE, require_fit, usable
+from hashdb.ingestion.dataset import as_dataset, side_files
+from hashdb.ingestion.loading import OPTIMIZE_SHARE, options_for, require_fit, usable
 from hashdb.ingestion.options import Files, as_list
 from hashdb.ingestion.resuming import (
     ChangedFileError,
@@ -57,8 +57,7 @@ def ingest(
     progress: Progress | None,
     options: dict[str, Any],
 ) -> IngestReport:
-    if state.model is None and not options.get("vector_column"):
-        options["codes"] = True
+    options = options_for(_Target(state.model, state.header.id_kind), options)
     model = model_on_workers(shards, state.model)
     data = _survey(shards, state.header, model, files, upsert, options)
     notes = shards.on_first(_read_notes, list(map(checkpoint_name, data.sources)))
@@ -92,12 +91,9 @@ def _survey(
 ) -> Dataset:
     """What `read_files` gives, with each file looked at by a worker."""
     settings, names = ReadOptions(**options), _absolute(files)
-    if not names:
-        raise ValueError("name at least one file")
-    sides = {role: _absolute(getattr(settings, role)) for role in ("ids_file", "labels_file")}
-    for role, given in sides.items():
-        if given and len(given) != len(names):
-            raise ValueError(f"{role} names {len(given)} files, for {len(names)} files of rows")
+    sides = {
+        f"{role}s_file": _absolute(given) for role, given in side_files(names, settings).items()
+    }
     stored, tasks = Kinds(header.id_kind, header.label_kind, header.columns), []
     for number, name in enumerate(names):
         own = options | {role: given[number : number + 1] for role, given in sides.items()}
@@ -106,10 +102,7 @@ def _survey(
     for source in (source for found in shards.anywhere(tasks) for source in found):
         if sources.setdefault(source.file.key, source) is not source:
             raise InputError(f"{source.name} is named twice")
-    filled = list(sources.values())
-    require_alike(filled)
-    found = reduce(Kinds.joined, (source.kinds for source in filled), Kinds(None, None, {}))
-    return Dataset(filled, found.settled(stored), settings)
+    return as_dataset(sources.values(), stored, settings)
 
 
 def _absolute(files: Files) -> list[str]:

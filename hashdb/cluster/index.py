@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from distributed import Client
 
-from hashdb.arguments import Progress, brief, whole_number
+from hashdb.arguments import PathLike, Progress, brief, whole_number
 from hashdb.cluster import adding, checking, deleting, reading, searching
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import LengthChanged, State, read_state
 from hashdb.creation import first_header
 from hashdb.encoder import Encoder, as_encoder
 from hashdb.errors import ClosedIndexError
-from hashdb.index import HashIndex, PathLike
+from hashdb.index import HashIndex
+from hashdb.metrics import HEALTH_ROWS
 from hashdb.models import require_model
 from hashdb.queries import parse_include
 from hashdb.reordering import parse_reordering
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _WAIT_SECONDS = 10.0
-_HEALTH_ROWS = 100_000
 
 
 class ShardedIndex:
@@ -173,7 +173,7 @@ class ShardedIndex:
             from hashdb.metrics import code_health
 
             state = self._state()
-            codes = reading.sample(self._open_shards(), state, _HEALTH_ROWS).codes
+            codes = reading.sample(self._open_shards(), state, HEALTH_ROWS).codes
             result["health"] = code_health(codes, state.header.n_bits)
         return result
 

@@ -1,20 +1,21 @@
 """Train a model on a sample of some files, and make an index of them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import Progress, whole_number
-from hashdb.creation import DEFAULT_BITS, first_header, fit_model
-from hashdb.encoder import Encoder, as_encoder
+from hashdb.arguments import PathLike, Progress, whole_number
+from hashdb.codes import code_bytes
+from hashdb.creation import DEFAULT_BITS, first_header, fit_model, needs_fit
+from hashdb.encoder import Encoder
 from hashdb.index import HashIndex
 from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.exporting import exported_model
 from hashdb.ingestion.loading import IngestReport, load
-from hashdb.ingestion.options import Files, PathLike
+from hashdb.ingestion.options import Files
 from hashdb.ingestion.source import Source
 from hashdb.ingestion.table import InputError
 from hashdb.store.folders import require_free
@@ -64,10 +65,15 @@ def build(
     require_free(Path(path).expanduser().resolve())
     with read_files(files, progress=progress, **options) as data:
         first = _first_source(data)
-        if model is None and n_bits is None:
-            with suppress(FileNotFoundError):
-                model = exported_model(first)
-        ready_made = first.n_features is None or data.options.codes or data.options.code_column
+        ready_made = first.n_features is None or bool(
+            data.options.codes or data.options.code_column
+        )
+        if model is None:
+            try:
+                exported = exported_model(first)
+                model = exported if n_bits is None else None
+            except FileNotFoundError:
+                ready_made = ready_made or code_bytes(n_bits or 0) == first.code_bytes
         if model is None and first.code_bytes and (ready_made or n_bits is None):
             n_bits = 8 * first.code_bytes if n_bits is None else n_bits
         elif needs_fit(model):
@@ -78,19 +84,22 @@ def build(
             return load(index, data, upsert, False, progress)
 
 
-def needs_fit(model: Any) -> bool:
-    return model is None or (hasattr(model, "fit") and not hasattr(model, "encoder_"))
-
-
 def sample_rows(n_features: int) -> int:
     """How many rows to train on, unless the caller says."""
     return min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // n_features, 1000))
 
 
-def fit(X: Any, labels: Any, model: Any, n_bits: int | None, progress: Progress | None) -> Encoder:
-    """The model that `HashIndex.build` would fit on these rows."""
+def fit(
+    X: Any,
+    labels: Any,
+    names: Sequence[str],
+    model: Any,
+    n_bits: int | None,
+    progress: Progress | None,
+) -> Encoder:
+    """The model that `HashIndex.build` would fit on these rows, which knows its features' names."""
     rows = parse_batch(first_header(None, DEFAULT_BITS, False), X, None, None, labels, None, None)
-    return as_encoder(fit_model(rows, model, n_bits, progress, {}))
+    return replace(fit_model(rows, model, n_bits, progress, {}), columns=names)
 
 
 def train(
@@ -108,7 +117,8 @@ def train(
     size = sample_rows(first.n_features) if sample is None else whole_number("sample", sample, 2)
     rows = data.sample(size, progress)
     labels = rows.labels if labels_of is None else labels_of(rows.ids)
-    return fit(rows.vectors, labels, model, n_bits, progress)
+    names = first.layout.vector if len(first.layout.vector) > 1 else ()
+    return fit(rows.vectors, labels, names, model, n_bits, progress)
 
 
 def _first_source(data: Dataset) -> Source:

@@ -1,8 +1,8 @@
 """Several input files as one sequence of rows, with one kind for each column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -91,12 +91,7 @@ def read_files(
     `queries` leaves out metadata, and takes the `test` array of an ann-benchmarks file.
     """
     settings, names = ReadOptions(**options), as_list(files)
-    if not names:
-        raise ValueError("name at least one file")
-    sides = {"id": as_list(settings.ids_file), "label": as_list(settings.labels_file)}
-    for role, given in sides.items():
-        if given and len(given) != len(names):
-            raise ValueError(f"got {len(given)} files of {role}s for {len(names)} files of rows")
+    sides = side_files(names, settings)
     blank = Kinds(None, None, {})
     with ExitStack() as cleanup:
         sources: dict[str, Source] = {}
@@ -113,15 +108,32 @@ def read_files(
             if number == 0:  # the others are opened again, so that few are unpacked at a time
                 cleanup.enter_context(source.opened())
             source.survey(kinds or blank)
+            if len(features := source.layout.vector) > 1:  # later files follow this one's order
+                settings = replace(settings, usual={"features": features, **settings.usual})
             if progress and len(names) > 1:
                 progress("surveying files", number + 1, len(names))
-        filled = [source for source in sources.values() if source.n_rows]
-        require_alike(filled)
-        found = reduce(Kinds.joined, (source.kinds for source in filled), blank)
-        yield Dataset(filled, found.settled(kinds or blank), settings)
+        yield as_dataset(sources.values(), kinds or blank, settings)
 
 
-def require_alike(sources: list[Source]) -> None:
+def side_files(names: list[str], settings: ReadOptions) -> dict[str, list[str]]:
+    """By role, a file for each of the files of rows, or none."""
+    if not names:
+        raise ValueError("name at least one file")
+    sides = {"id": as_list(settings.ids_file), "label": as_list(settings.labels_file)}
+    for role, given in sides.items():
+        if given and len(given) != len(names):
+            raise ValueError(f"got {len(given)} files of {role}s for {len(names)} files of rows")
+    return sides
+
+
+def as_dataset(surveyed: Iterable[Source], stored: Kinds, settings: ReadOptions) -> Dataset:
+    sources = [source for source in surveyed if source.n_rows]
+    _require_alike(sources)
+    found = reduce(Kinds.joined, (source.kinds for source in sources), Kinds(None, None, {}))
+    return Dataset(sources, found.settled(stored), settings)
+
+
+def _require_alike(sources: list[Source]) -> None:
     def shape(source: Source) -> str:
         parts = [
             source.n_features and f"vectors of {source.n_features} numbers",

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arguments import Progress
+from hashdb.arguments import PathLike, Progress
 from hashdb.codes import code_bytes
 from hashdb.encoder import Encoder
 from hashdb.errors import ConflictError
@@ -24,9 +24,9 @@ from hashdb.index import HashIndex
 from hashdb.ingestion.cells import as_text, is_list, is_text
 from hashdb.ingestion.escaping import CODE, ID, LABEL, VECTOR, column_name, escape
 from hashdb.ingestion.files import COMPRESSIONS, split_suffixes
-from hashdb.ingestion.options import PathLike
 from hashdb.ingestion.source import Source
 from hashdb.ingestion.table import InputError
+from hashdb.outputs import require_writable
 from hashdb.results import Rows
 
 EXPORT_FORMATS = ("parquet", "csv", "tsv", "jsonl")
@@ -72,8 +72,7 @@ def export(
     format, compression = _format(name, format)
     beside = None if name == "-" else Path(name + _MODEL_SUFFIX)
     for target in (Path(name), beside) if beside else ():
-        if target.exists() and not (overwrite and target.is_file()):
-            raise FileExistsError(f"{target} already exists; choose another name, or overwrite it")
+        require_writable(target, overwrite)
     model, total, written = index.model, index.count(where), 0
     schema = _schema(index)
     width = schema.field(VECTOR).type.list_size if VECTOR in schema.names else 1
@@ -161,8 +160,6 @@ def _output(name: str, compression: str | None) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         return
     path = Path(name).resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{name}: no such folder")
     with TemporaryDirectory(prefix=".hashdb-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
         with COMPRESSIONS.get(compression or "", open)(draft, "wb") as stream:

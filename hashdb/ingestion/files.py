@@ -87,6 +87,8 @@ def split_suffixes(name: str, format: str | None = None) -> tuple[str, str | Non
     if suffix not in FORMATS:
         known = ", ".join(dict.fromkeys(FORMATS.values()))
         problem = f"unknown format {format!r}" if format else "its name does not tell its format"
+        if suffix in (".xls", ".xlsx", ".ods"):
+            raise InputError(f"{name}: spreadsheets are not read; save it as CSV")
         raise InputError(f"{name}: {problem}; set --format to one of {known}")
     return FORMATS[suffix], compression
 

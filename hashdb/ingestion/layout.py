@@ -45,24 +45,35 @@ class Layout:
 
 
 def choose_layout(table: Table, options: ReadOptions, queries: bool) -> Layout:
-    ignored = matching(table, options.ignore_column)
+    usual = options.usual if table.heights is None and CODE not in table.shapes else {}
+    ignored = matching(table, options.ignore_column) + [
+        name
+        for name in table.shapes
+        for pattern in usual.get("ignore", ())
+        if name.lower() == pattern.lower() or fnmatchcase(name, pattern)
+    ]
     free = [name for name in table.shapes if name not in ignored]
 
-    def claim(given: str | None, *usual: str) -> str | None:
+    def claim(given: str | None, *words: str) -> str | None:
         if given is not None:
             return named(table, given)
-        return next((name for word in usual for name in free if name.lower() == word), None)
+        return next((name for word in words for name in free if name.lower() == word), None)
 
     def claim_role(role: str, given: str | None) -> str | None:
-        usual = options.usual_columns.get(role)
-        applies = usual in free and table.heights is None and CODE not in free
-        return claim(usual if given is None and applies else given, role, f"{role}s")
+        known = usual.get(role)
+        return claim(known if given is None and known in free else given, role, f"{role}s")
 
     id = None if options.ids_file else claim_role(ID, options.id_column)
     label = None if options.labels_file else claim_role(LABEL, options.label_column)
     code = claim(options.code_column, CODE, *(["code", "codes"] if options.codes else []))
     free = [name for name in free if name not in (id, label, code)]
     vector = matching(table, options.vector_column)
+    features = list(usual.get("features", ()))
+    if not (vector or options.codes or code):
+        if features and set(features) <= set(free) and not _UNNAMED.fullmatch(features[0]):
+            vector = features
+        elif usual.get(VECTOR) in free:
+            vector = [usual[VECTOR]]
     if not vector and options.codes and code is None:
         code = free[0] if len(free) == 1 else _list_column(table, free, queries)
         if code is None:
@@ -73,6 +84,8 @@ def choose_layout(table: Table, options: ReadOptions, queries: bool) -> Layout:
         vector = [column]
     elif not vector and code is None:
         vector = _number_columns(table, free)
+    if sorted(vector) == sorted(features):
+        vector = features
     rest = [name for name in free if name != code and name not in vector]
 
     if table.heights is not None:  # arrays of another length belong to another set of rows
@@ -154,7 +167,8 @@ def _number_columns(table: Table, free: list[str]) -> list[str]:
         raise ValueError(
             f"found no vector among its columns ({listed(list(table.shapes), 12)}); "
             "name it with --vector-column, or ready-made codes with --code-column. "
-            "If those are not its columns, set --separator or --skip-rows"
+            "If those are not its columns, set --separator or --skip-rows; JSON needs an object "
+            "for each row"
         )
     if not runs:
         _refuse_strays([name for name in numeric if _NO_FEATURE.fullmatch(name)])

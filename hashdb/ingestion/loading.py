@@ -8,14 +8,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from hashdb.arguments import Progress, brief
+from hashdb.arguments import PathLike, Progress, brief
 from hashdb.encoder import Encoder
 from hashdb.errors import ConflictError, DuplicateIdError, HashDBError
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.exporting import exported_model
-from hashdb.ingestion.options import Files, PathLike, ReadOptions
+from hashdb.ingestion.options import Files, ReadOptions, as_list
 from hashdb.ingestion.readers import naming
 from hashdb.ingestion.resuming import (
     ChangedFileError,
@@ -80,8 +80,12 @@ def options_for(index: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Read options, completed by what an index expects of its files."""
     if index.model is None and not options.get("vector_column"):
         options = options | {"codes": True}
-    usual = index.checkpoint(_COLUMNS) if isinstance(index, HashIndex) else None
-    return {"usual_columns": usual or {}} | options
+    usual = (index.checkpoint(_COLUMNS) if isinstance(index, HashIndex) else None) or {}
+    if index.model is not None and index.model.columns:
+        usual["features"] = index.model.columns
+    if options.get("unlabeled") is None:
+        options = options | {"unlabeled": usual.get("unlabeled")}
+    return {"usual": usual} | options
 
 
 def load(
@@ -102,7 +106,7 @@ def load(
                     checkpoint = Checkpoint(checkpoint_name(source), position, stored)
                     _write(index, source, usable(index, batch, data), upsert, checkpoint, bulk)
                     if not added:
-                        _remember_columns(index, source, data.options)
+                        remember_columns(index, source, data.options)
                     stored, added = position, added + len(batch)
                     if progress:
                         progress("adding", done + position["rows"], total)
@@ -127,19 +131,22 @@ def require_fit(index: Target, source: Source, upsert: bool) -> None:
         )
     elif model and source.n_features is None:
         with suppress(FileNotFoundError):
-            if exported_model(source).to_bytes() != model.to_bytes():
+            if exported_model(source).digest != model.digest:
                 problem = "its codes were exported with another model than the index's"
     if problem:
         raise InputError(f"{source.name}: {problem}")
 
 
-def _remember_columns(index: HashIndex, source: Source, options: ReadOptions) -> None:
-    """Else a later run that leaves the options out would file its ids and labels as metadata."""
+def remember_columns(index: HashIndex, source: Source, options: ReadOptions) -> None:
+    """Else a later run that leaves the options out would give its columns other roles."""
+    before, vector = index.checkpoint(_COLUMNS), source.layout.vector
     named = {
         "id": options.id_column and source.layout.id,
         "label": options.label_column and source.layout.label,
+        "vector": options.vector_column and len(vector) == 1 and vector[0],
+        "ignore": as_list(options.ignore_column),
+        "unlabeled": options.unlabeled is not None and str(options.unlabeled),
     }
-    before = index.checkpoint(_COLUMNS)
     after = (before or {}) | {role: name for role, name in named.items() if name}
     if after != (before or {}):
         with suppress(ConflictError):  # another ingest has just done it

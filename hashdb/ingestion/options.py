@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from hashdb.arguments import brief, whole_number
+from hashdb.arguments import PathLike, brief, whole_number
 
-PathLike = str | os.PathLike[str]
 Files = PathLike | Sequence[PathLike]
 
 
@@ -30,8 +30,12 @@ class ReadOptions:
     header: bool | None = None
     encoding: str | None = None
     batch_size: int | None = None
-    usual_columns: Mapping[str, str] = field(default_factory=dict)
-    """By role, "id" or "label", the column to take if the file has it and none is named."""
+    usual: Mapping[str, Any] = field(default_factory=dict)
+    """What an index is used to, which applies where a file has such columns and none are named.
+
+    The column of the "id", the "label" and the "vector"; the patterns to "ignore"; and the names of
+    the model's "features", in order.
+    """
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hashdb.arguments import Progress
-from hashdb.creation import first_header
+from hashdb.creation import first_header, needs_fit
 from hashdb.encoder import as_encoder
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Kinds
-from hashdb.ingestion.building import fit, needs_fit, sample_rows, train
+from hashdb.ingestion.building import fit, sample_rows, train
 from hashdb.ingestion.dataset import Dataset, read_files
-from hashdb.ingestion.loading import options_for
+from hashdb.ingestion.loading import options_for, remember_columns
 from hashdb.ingestion.options import Files
 from hashdb.ingestion.table import InputError
 
@@ -51,9 +51,12 @@ def reencode(
         elif needs_fit(model):
             width = getattr(index.sample(1).vectors, "size", 0)
             rows = index.sample(sample or sample_rows(width or 1))
-            model = fit(rows.vectors, rows.label_sets, model, n_bits, progress)
+            names = index.model.columns if index.model else ()
+            model = fit(rows.vectors, rows.label_sets, names, model, n_bits, progress)
         first_header(as_encoder(model), n_bits, False)  # refuses an n_bits that the model lacks
         index.reencode(model, batches, progress=progress)
+        if files and data.sources:
+            remember_columns(index, data.sources[0], data.options)
 
 
 def _require_ids_and_vectors(data: Dataset, row_numbers: bool) -> None:

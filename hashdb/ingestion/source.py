@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.cells import as_kind, is_list, is_text, to_arrow
-from hashdb.ingestion.escaping import CODE, metadata_name, unescape
+from hashdb.ingestion.escaping import CODE, ID, metadata_name, unescape
 from hashdb.ingestion.files import TEXT_FORMATS, InputFile
 from hashdb.ingestion.layout import choose_layout, matching, side_column, without_blanks
 from hashdb.ingestion.matrices import codes_from_column, vectors_from_column, vectors_from_columns
@@ -45,8 +45,10 @@ class Source:
             raise InputError(f"{self.name}: it changed while it was being read; run again")
         with ExitStack() as stack:
             tables = {"rows": stack.enter_context(open_table(self.file, self._options))}
+            header = None if self.file.format in TEXT_FORMATS else self._options.header
             for role, file in self._sides.items():
-                tables[role] = stack.enter_context(open_table(file, ReadOptions(), side=True))
+                side = open_table(file, ReadOptions(header=header), side=True)
+                tables[role] = stack.enter_context(side)
             self._tables = tables
             try:
                 yield tables
@@ -92,8 +94,8 @@ class Source:
             table, start = tables["rows"], 0
             size = self._options.batch_size or self._batch_rows(table)
             sides = {
-                role: _Column(self._sides[role].name, tables[role], str(self._columns[role]), size)
-                for role in self._sides
+                role: _Side(file.name, tables[role], self._side_columns(role, tables[role]), size)
+                for role, file in self._sides.items()
             }
             chunks = table.read(
                 list(dict.fromkeys(self.layout.matrices + self.layout.fields)), size
@@ -128,9 +130,17 @@ class Source:
             if n_rows != self.n_rows:
                 raise ValueError(
                     f"it has {n_rows:,} {role}s, but {self.name} has {self.n_rows:,} rows. "
-                    "A .txt file has one on each line and no header"
+                    "A .txt file has one on each line and no header; for a CSV file, see --header"
                 )
             return kinds[name]
+
+    def _side_columns(self, role: str, table: Table) -> list[str]:
+        """The role's column, then any column of ids in a file of labels."""
+        own = str(self._columns[role])
+        if role == "id" or not self.has_ids or table.heights is not None:
+            return [own]
+        wanted = (ID, str(self._columns["id"]).lower())
+        return [own, *[name for name in table.shapes if name != own and name.lower() in wanted][:1]]
 
     def _batch_rows(self, table: Table) -> int:
         row_bytes = max(4 * (self.n_features or 0), table.row_bytes)
@@ -143,7 +153,7 @@ class Source:
         start: int,
         chunk: Chunk,
         tables: dict[str, Table],
-        sides: dict[str, "_Column"],
+        sides: dict[str, "_Side"],
         kinds: Kinds,
     ) -> Batch:
         table, unlabeled = tables["rows"], self._options.unlabeled
@@ -155,7 +165,7 @@ class Source:
         batch = Batch(start, *self._matrices(chunk, table), None, None, metadata)
         for role, name in self._columns.items():
             if name is not None:
-                cells = sides[role].take(len(batch)) if role in sides else chunk[name]
+                cells, *keys = sides[role].take(len(batch)) if role in sides else [chunk[name]]
                 owner, file = tables.get(role, table), self._sides.get(role, self.file)
                 with naming(file.name, start):
                     if role == "id":
@@ -164,6 +174,10 @@ class Source:
                         trim = file.format in TEXT_FORMATS and self.layout.code != CODE
                         labels = _labels(name, cells, kinds.label, owner, unlabeled, trim)
                         batch = replace(batch, labels=labels)
+                    for key in keys:  # labels go by position, so their ids must agree
+                        alike = pc.equal(_ids(ID, key, kinds.id, owner), batch.ids)
+                        if (row := pc.index(alike, False).as_py()) >= 0:
+                            raise BadRow(row, f"{self.name} has another id there; sort them alike")
         return batch
 
     def _matrices(self, chunk: Chunk, table: Table) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -178,22 +192,24 @@ class Source:
         return vectors, codes
 
 
-class _Column:
-    """A side file's column, handed out in step with the batches of its main file."""
+class _Side:
+    """A side file's columns, handed out in step with the batches of its main file."""
 
-    def __init__(self, file_name: str, table: Table, name: str, size: int) -> None:
+    def __init__(self, file_name: str, table: Table, names: list[str], size: int) -> None:
         self._file_name = file_name
-        self._chunks = (chunk[name] for chunk in table.read([name], size))
-        self._ahead: Any = None
+        self._chunks = ([chunk[name] for name in names] for chunk in table.read(names, size))
+        self._ahead: list[Any] = []
 
-    def take(self, n_rows: int) -> Any:
+    def take(self, n_rows: int) -> list[Any]:
         with naming(self._file_name):
-            cells = next(self._chunks) if self._ahead is None else self._ahead
-            while len(cells) < n_rows:
-                join = np.concatenate if isinstance(cells, np.ndarray) else pa.concat_arrays
-                cells = join([cells, next(self._chunks)])
-        self._ahead = cells[n_rows:]
-        return cells[:n_rows]
+            columns = self._ahead or next(self._chunks)
+            while len(columns[0]) < n_rows:
+                join = np.concatenate if isinstance(columns[0], np.ndarray) else pa.concat_arrays
+                columns = [
+                    join(list(pair)) for pair in zip(columns, next(self._chunks), strict=True)
+                ]
+        self._ahead = [cells[n_rows:] for cells in columns]
+        return [cells[:n_rows] for cells in columns]
 
 
 def _role_kind(kind: str | None, file: InputFile) -> str | None:

@@ -19,6 +19,7 @@ import lmdb
 from hashdb.errors import (
     ClosedIndexError,
     ConflictError,
+    CorruptIndexError,
     HashDBError,
     IndexBusyError,
     IndexNotFoundError,
@@ -26,7 +27,7 @@ from hashdb.errors import (
     StorageError,
 )
 from hashdb.store.blocks import HEADER_KEY
-from hashdb.store.datafile import DATA_FILE, Access, DataFile, damaged, translate
+from hashdb.store.datafile import DATA_FILE, Access, DataFile, translate
 from hashdb.store.header import decode_header
 from hashdb.store.lockfile import LOCK_FILE
 from hashdb.store.locks import Folder, Gate, identity
@@ -248,7 +249,7 @@ def attach(path: Path, access: Access, handle: object) -> Database:
     if not path.exists():
         raise IndexNotFoundError(f"no index at {path}; make one with HashIndex.build or create")
     if not path.is_dir():
-        raise damaged(path, "it is a file, and an index is a folder")
+        raise CorruptIndexError(f"{path} is a file, and an index is a folder; name the index")
     if not (path / DATA_FILE).is_file():
         raise IndexNotFoundError(f"no index at {path}: the folder has no file {DATA_FILE}")
     _require_access(path, access)

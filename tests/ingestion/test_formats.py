@@ -234,7 +234,8 @@ def test_ready_made_codes(name):
         ("a.npz", "text", "a.npz: it is damaged"),
         ("a.parquet", "text", "a.parquet: it is damaged"),
         ("a.csv.gz", "text", "a.csv.gz: Not a gzipped file"),
-        ("a.xlsx", "text", "its name does not tell its format"),
+        ("a.xlsx", "text", "save it as CSV"),
+        ("a.data", "text", "its name does not tell its format"),
     ],
 )
 def test_bad_input_is_named(name, text, message):

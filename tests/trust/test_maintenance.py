@@ -60,7 +60,10 @@ def test_backups_beside_a_writer_each_hold_one_commit(index, path, contents):
             time.sleep(0.002)
 
     with Child(write):
-        spans = []
+        spans, deadline = [], time.monotonic() + 120
+        while not acknowledged.value:
+            assert time.monotonic() < deadline, "the writer never wrote"
+            time.sleep(0.01)
         for number in range(5):
             oldest = acknowledged.value
             index.backup(path.with_name(str(number)))

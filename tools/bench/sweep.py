@@ -1,7 +1,8 @@
 """Time every public call and command at several sizes.
 
 Rows have a text id, a label, two metadata columns and a kept vector of 32 features. A cell is the
-time on a settled index / straight after a write / with every second row deleted.
+time on a settled index / straight after a write / with every second row deleted. Commands
+and rewrites run once; those that take queries or new rows get 1,000.
 """
 
 import argparse
@@ -40,6 +41,7 @@ def reads(index, some_ids):
         "`in`": lambda: some_ids[0] in index,
         "`get`, 1 id": lambda: index.get(some_ids[:1]),
         "`get`, 500 ids": lambda: index.get(some_ids),
+        "`encode`, 1,000 vectors": lambda: index.encode(Q),
         "`search`": lambda: index.search(q),
         "`search`, 1,000 queries": lambda: index.search(Q),
         "`search`, 1% filter": lambda: index.search(q, where=cheap),
@@ -71,15 +73,34 @@ def writes(index, some_ids):
     }
 
 
-def commands(path, some_ids):
-    def command(verb, *arguments):
-        line = [sys.executable, "-m", "hashdb", verb, path, *arguments]
-        return lambda: subprocess.run(line, check=True, capture_output=True)
+def command(*arguments):
+    line = [sys.executable, "-m", "hashdb", *map(str, arguments)]
+    return subprocess.run(line, check=True, capture_output=True)
 
+
+def commands(folder, some_id):
+    """Each command's arguments, in an order in which they can all run once."""
+    index, rows, queries = folder / "index", folder / "rows.parquet", folder / "queries.npz"
+    fresh = make_rows(3 * 10**9, 1000)
+    np.savez(queries, X=fresh["X"], y=fresh["labels"], id=fresh["ids"])
     return {
-        "`hashdb info`": command("info"),
-        "`hashdb get`": command("get", some_ids[0]),
-        "`hashdb search --id`": command("search", "--id", some_ids[0]),
+        "info": [index],
+        "get": [index, some_id],
+        "search": [index, queries],
+        "evaluate": [index, queries],
+        "ingest": [index, queries],
+        "delete": [index, fresh["ids"][0]],
+        "duplicates": [index, "--confirm", 0],
+        "report": [index, folder / "report.html"],
+        "check": [index],
+        "backup": [index, folder / "copy"],
+        "export": [index, rows],
+        "train": [folder / "model", rows],
+        "build": [folder / "rebuilt", rows],
+        "optimize": [folder / "copy"],
+        "reencode": [folder / "copy", "--model", folder / "model"],
+        "prune": [folder / "copy", "--bits", 16, "--yes"],
+        "vacuum": [folder / "copy"],
     }
 
 
@@ -99,10 +120,12 @@ def measure(folder, model, n_rows):
         times["`add`, all rows"] = [sum(once(lambda r: index.add(**r), rows) for rows in batches)]
         times["`optimize`"].append(once(index.optimize))
         changes = writes(index, some_ids)
-        calls = reads(index, some_ids) | changes | commands(index.path, some_ids)
+        calls = reads(index, some_ids) | changes
         for name, call in calls.items():
             times[name].append(usual := seconds(lambda _, call=call: call(), budget=0.1))
             times[name].append(after_writes(call, changes["`upsert`, 1 row"], usual))
+        for verb, arguments in commands(folder, some_ids[0]).items():
+            times[f"`hashdb {verb}`"] = [once(command, verb, *arguments)]
         odd = [f"id{number}" for number in range(1, n_rows, 2)]
         times["`delete`, half the rows"] = [once(index.delete, odd)]
         for name, call in calls.items():
