@@ -20,10 +20,10 @@ from hashdb.search.tiles import (
 )
 from hashdb.search.zones import TOO_MUCH, scratch_layout, visit_zones
 
-GROUP = 32  # queries that pass over a block while it is in the cache
+GROUP = 32  # queries that pass over a tile while it is in the cache
 UNFINISHED = -1
 _TICKET_BLOCKS = 8
-_PREFETCH_BYTES = 48 << 10
+_PREFETCH_BYTES, _PREFETCHERS = 48 << 10, 4
 
 
 class Plan(NamedTuple):
@@ -112,24 +112,29 @@ def _scan_flat(
         if block >= n_blocks:
             return
         following = words(blocks)[min(block + 1, n_blocks - 1)]
-        for slot in range(size):
-            if not queries[slot].given_up:
-                _scan_block(queries[slot], words(blocks)[block], following, block, n_rows)
+        _scan_block(queries, size, words(blocks)[block], following, block, n_rows)
         block += 1
 
 
 @inlined
-def _scan_block(query: Any, start: int, following: int, block: int, n_rows: int) -> None:
-    tile_bytes = (query.n_bits + query.n_digits) * TILE_BYTES
+def _scan_block(
+    queries: Any, size: int, start: int, following: int, block: int, n_rows: int
+) -> None:
+    """Pass all queries over each tile while it is in the cache. The first few prefetch."""
+    tile_bytes, allowed = (queries[0].n_bits + queries[0].n_digits) * TILE_BYTES, queries[0].allowed
     lead = min(_PREFETCH_BYTES // tile_bytes + 1, BLOCK_TILES)
     for number in range(min(BLOCK_TILES, (n_rows - block * BLOCK_ROWS - 1) // TILE_ROWS + 1)):
         row, tile = block * BLOCK_ROWS + number * TILE_ROWS, start + number * tile_bytes
-        later = start if number + lead < BLOCK_TILES else following
-        later += (number + lead) % BLOCK_TILES * tile_bytes
-        wanted = int64(row < query.limit)  # else k older rows are at distance 0
-        if wanted and query.allowed:
+        if allowed:
             wanted = 0
             for word in range(TILE_WORDS):
-                wanted |= words(query.allowed)[(row >> 6) + word]
-        if wanted:
-            scan_tile(query, tile, later - tile, row, min(TILE_ROWS, n_rows - row))
+                wanted |= words(allowed)[(row >> 6) + word]
+            if not wanted:
+                continue
+        later = start if number + lead < BLOCK_TILES else following
+        later += (number + lead) % BLOCK_TILES * tile_bytes
+        for slot in range(size):
+            query = queries[slot]
+            if row < query.limit and not query.given_up:  # else k older rows are at distance 0
+                ahead = later - tile if slot < _PREFETCHERS else 0
+                scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row))

@@ -43,6 +43,7 @@ class SqliteVec:
         self.db.enable_load_extension(True)
         self.db.load_extension(sqlite_vec.loadable_path())
         self.db.pragma("journal_mode", "wal")
+        self.db.pragma("synchronous", "full")
         self.db.pragma("cache_size", -1_000_000)
         self.db.pragma("mmap_size", 1 << 30)
         self.db.execute(

@@ -85,7 +85,10 @@ def compare(folder, n_rows):
         times = [search_seconds(store, ours, share) for store in stores]
         work = f"One query, filter keeps {100 * share:g}%" if share else "One query"
         report(work, [*times[:2], min(times[2], unindexed[share])])
-    report("One durable upsert", [upsert_seconds(store, rows) for store in stores])
+    times = [upsert_seconds(store, rows) for store in stores]
+    report("One durable upsert", times)
+    fill(plain := LanceDB(folder / "unindexed"), rows)
+    report("The same, LanceDB with no index on its ids", [*times[:2], upsert_seconds(plain, rows)])
 
 
 def upsert_growth(folder, sizes):
