@@ -46,13 +46,21 @@ class KernelCache(FunctionCache):
 
 @cache
 def _fingerprint(name: str) -> str:
-    """A hash of a module's source, and of the numbers and functions that it imports from hashdb."""
+    """A hash of a module's source, its numbers, and the modules that it takes compiled code from."""
     module: Any = sys.modules[name]
     parts = [module.__loader__.get_data(module.__file__)]
     for value in vars(module).values():
-        home = getattr(value, "__module__", None) or ""
+        home = _home(value)
         if isinstance(value, int | float):
             parts.append(repr(value).encode())
-        elif home != name and home.startswith("hashdb."):
+        elif home != name and home.startswith("hashdb.") and _compiles(home):
             parts.append(_fingerprint(home).encode())
     return xxh3_64_hexdigest(b"\0".join(parts))
+
+
+def _compiles(name: str) -> bool:
+    return "hashdb.jit" in map(_home, vars(sys.modules[name]).values())
+
+
+def _home(value: Any) -> str:
+    return getattr(value, "__module__", None) or ""

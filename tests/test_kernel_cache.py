@@ -37,3 +37,13 @@ def test_a_change_in_another_file_is_noticed(tmp_path):
     assert [run(), run()] == [["1", "0"], ["1", "1"]]
     write("size", "SIZE = 2")
     assert run() == ["2", "0"]
+
+
+def test_every_kernel_has_the_same_key_in_each_process():
+    program = """
+import gc, hashdb.index, hashdb.assessment, hashdb.duplicates, hashdb.learn
+from hashdb.kernel_cache import KernelCache
+print(sorted(one._fingerprint for one in gc.get_objects() if isinstance(one, KernelCache)))
+"""
+    first, second = (subprocess.check_output([sys.executable, "-c", program]) for _ in range(2))
+    assert first == second != b"[]\n"

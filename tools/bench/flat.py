@@ -28,7 +28,8 @@ def headline():
         peer = flat_index(codes)
         with stored(codes) as index:
             for name, batch in (("one query", 1), (f"batch of {BATCH}", BATCH)):
-                ours, theirs = compare_top_k(index, peer, queries, batch, 10, budget=1.5)
+                turns = [compare_top_k(index, peer, queries, batch, 10, 0.2) for _ in range(7)]
+                ours, theirs = np.median(turns, axis=0)
                 row(f"{n_bits} bits, {name}", *map(duration, (ours, theirs)), ratio(theirs, ours))
 
 
