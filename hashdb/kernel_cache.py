@@ -46,7 +46,7 @@ class KernelCache(FunctionCache):
 
 @cache
 def _fingerprint(name: str) -> str:
-    """A hash of a module's source, its numbers, and the modules that it takes compiled code from."""
+    """A hash of a module's source, its numbers, and the modules whose compiled code it uses."""
     module: Any = sys.modules[name]
     parts = [module.__loader__.get_data(module.__file__)]
     for value in vars(module).values():
