@@ -108,8 +108,8 @@ def test_a_task_carries_its_subset_and_no_more():
 
 
 def test_pca_bits_are_the_signs_of_the_principal_components():
-    expected = PCA(8).fit_transform(X) > 0
-    agreement = (bits(PCAHash(8).fit(X), X) == expected).mean(axis=0)
+    expected = PCA(8, svd_solver="full").fit_transform(X) > 0
+    agreement = (bits(PCAHash(8, random_state=0).fit(X), X) == expected).mean(axis=0)
     assert np.maximum(agreement, 1 - agreement).min() > 0.995
 
 
@@ -117,7 +117,9 @@ def test_bagged_pca_takes_its_components_from_each_subset():
     weights = PCAHash(6, group_bits=2, random_state=0).fit(X).encoder_.output.weights
     cosines = abs(weights.T @ weights) / (weights[:, 0] @ weights[:, 0])
     assert_allclose(cosines[[0, 2, 4], [1, 3, 5]], 0, atol=1e-5)
-    leading = PCA(4).fit(X).components_ @ weights / np.linalg.norm(weights, axis=0)
+    leading = (
+        PCA(4, svd_solver="full").fit(X).components_ @ weights / np.linalg.norm(weights, axis=0)
+    )
     assert np.linalg.norm(leading, axis=0).min() > 0.9
     assert cosines[np.triu_indices(6, 1)].max() < 0.999
 
@@ -126,7 +128,10 @@ def test_itq_rotates_the_principal_components_towards_corners():
     def closeness(scores):
         return abs(scores).mean() / np.sqrt(np.square(scores).mean())
 
-    scores, components = ITQ(8, random_state=0).fit(X).encoder_.scores(X), PCA(8).fit_transform(X)
+    scores, components = (
+        ITQ(8, random_state=0).fit(X).encoder_.scores(X),
+        PCA(8, svd_solver="full").fit_transform(X),
+    )
     rotation = np.linalg.lstsq(components, scores)[0]
     assert_allclose(rotation.T @ rotation / np.square(rotation[:, 0]).sum(), np.eye(8), atol=1e-3)
     rng = np.random.default_rng(0)
