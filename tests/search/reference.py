@@ -1,8 +1,19 @@
 """Search in plain NumPy, and codes to try it on."""
 
+import operator
+
 import numpy as np
 
 from hashdb import HashIndex
+
+COMPARISONS = {
+    "$eq": operator.eq,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$in": lambda value, operand: value in operand,
+}
 
 
 def random_codes(rng, n_rows, n_bits, ones=0.5):

@@ -1,13 +1,11 @@
 """Filters against a row-by-row reading of their documented meaning."""
 
-import operator
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.search.reference import assert_top_k, index_of, random_codes
+from tests.search.reference import COMPARISONS, assert_top_k, index_of, random_codes
 
 N_ROWS = 4500
 POOLS = {
@@ -22,14 +20,6 @@ OPERANDS = POOLS | {
     "price": POOLS["price"] + [0, 2, 2**53 + 1, -(10**400)],
     "name": POOLS["name"] + ["aa", "z"],
     "label": POOLS["label"] + ["cow"],
-}
-COMPARISONS = {
-    "$eq": operator.eq,
-    "$lt": operator.lt,
-    "$lte": operator.le,
-    "$gt": operator.gt,
-    "$gte": operator.ge,
-    "$in": lambda value, operand: value in operand,
 }
 
 

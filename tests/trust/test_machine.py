@@ -1,6 +1,5 @@
 """Random sequences of every operation, against a plain dict and NumPy."""
 
-import operator
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from hypothesis.stateful import (
 from hashdb import DuplicateIdError, HashIndex, zoning
 from hashdb.planes import BLOCK_ROWS
 from hashdb.store import writer
+from tests.search.reference import COMPARISONS
 from tools.workload import MODEL_BITS, VECTORS, model, prune_report
 
 SEEDS = st.integers(0, 2**32)
@@ -32,14 +32,6 @@ VALUES = {
     "text": ["", "a", "a\0", "ab", "é", "索"],
     "flag": [False, True],
     "label": [0, 1, 2, 3, 50],
-}
-COMPARISONS = {
-    "$eq": operator.eq,
-    "$lt": operator.lt,
-    "$lte": operator.le,
-    "$gt": operator.gt,
-    "$gte": operator.ge,
-    "$in": lambda value, operand: value in operand,
 }
 
 
