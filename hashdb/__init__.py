@@ -19,12 +19,12 @@ from hashdb.errors import (
 )
 
 if TYPE_CHECKING:
-    from hashdb.encoder import Encoder
+    from hashdb.data.results import Checkpoint, Rows, SearchResult
     from hashdb.index import HashIndex
     from hashdb.ingestion import build_from_files, export, ingest
     from hashdb.learn import ILH, ITQ, KSH, LSH, PCAHash
     from hashdb.learn.neighbors import HashNeighborsTransformer
-    from hashdb.results import Checkpoint, Rows, SearchResult
+    from hashdb.model.encoder import Encoder
 
 __version__ = "0.1.0"
 
@@ -59,12 +59,12 @@ __all__ = [
 
 # Imported on first use, so that `--help` needs no NumPy and a server no scikit-learn.
 _LAZY_NAMES = {
-    "hashdb.encoder": ("Encoder",),
+    "hashdb.model.encoder": ("Encoder",),
     "hashdb.index": ("HashIndex",),
     "hashdb.ingestion": ("build_from_files", "export", "ingest"),
     "hashdb.learn": ("ILH", "ITQ", "KSH", "LSH", "PCAHash"),
     "hashdb.learn.neighbors": ("HashNeighborsTransformer",),
-    "hashdb.results": ("Checkpoint", "Rows", "SearchResult"),
+    "hashdb.data.results": ("Checkpoint", "Rows", "SearchResult"),
 }
 
 

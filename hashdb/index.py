@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hashdb import queries, reads, rewrites, writes
-from hashdb.arguments import PathLike, Progress, whole_number
-from hashdb.creation import DEFAULT_BITS, first_header, fit_model
-from hashdb.encoder import Encoder, as_encoder
+from hashdb.data.arguments import PathLike, Progress, whole_number
+from hashdb.data.results import Checkpoint, Rows, SearchResult
 from hashdb.errors import ClosedIndexError, ReadOnlyError
-from hashdb.models import read_model, require_model, write_model
-from hashdb.reordering import parse_reordering
-from hashdb.results import Checkpoint, Rows, SearchResult
+from hashdb.kernels.threads import core_count
+from hashdb.model.encoder import Encoder, as_encoder
+from hashdb.operations import add, delete, get, optimize, reencode, search, update
+from hashdb.operations.add import NewRows
+from hashdb.operations.check import verify
+from hashdb.operations.create import DEFAULT_BITS, first_header, fit_model
+from hashdb.operations.rerank import parse_reordering
+from hashdb.operations.stored_model import read_model, require_model, write_model
+from hashdb.operations.zones import organise
 from hashdb.store import folders
 from hashdb.store.checkpoints import read_checkpoint, write_checkpoint
 from hashdb.store.database import Database, Pin, attach
@@ -22,15 +26,10 @@ from hashdb.store.datafile import Access, DataFile
 from hashdb.store.header import Header
 from hashdb.store.pages import verify_pages
 from hashdb.store.writer import Writer
-from hashdb.threads import core_count
-from hashdb.verification import verify
-from hashdb.zoning import organise
 
 if TYPE_CHECKING:
-    from hashdb.metrics import Evaluation
-    from hashdb.prune import PruneReport
-
-T = TypeVar("T")
+    from hashdb.quality.precision import Evaluation
+    from hashdb.quality.pruning import PruneReport
 
 
 class HashIndex:
@@ -128,7 +127,7 @@ class HashIndex:
         if unlabeled is None:
             unlabeled = getattr(model, "unlabeled", None)
         blank = first_header(None, DEFAULT_BITS, keep_vectors)
-        batch = writes.parse_batch(blank, X, None, ids, labels, metadata, unlabeled)
+        batch = add.parse_batch(blank, X, None, ids, labels, metadata, unlabeled)
         batch.require_distinct_ids()
         encoder = fit_model(batch, model, n_bits, progress, options)
         settings: dict[str, Any] = {"keep_vectors": keep_vectors, "threads": threads}
@@ -136,7 +135,7 @@ class HashIndex:
             cls.creating(path, encoder, n_bits=n_bits, **settings) as index,
             index._writing() as writer,
         ):
-            writes.insert(writer, batch, False, index._threads, progress)
+            add.insert(writer, batch, False, index._threads, progress)
             writer.commit()
             organise(writer, thorough=True, progress=progress)
         return cls.open(path, threads=threads)
@@ -198,7 +197,7 @@ class HashIndex:
         self._open_database()
         try:
             return bool(self.contains([id])[0])
-        except (TypeError, ValueError):  # no such value can be an id here
+        except TypeError, ValueError:  # no such value can be an id here
             return False
 
     def __iter__(self) -> Iterator[Rows]:
@@ -206,23 +205,23 @@ class HashIndex:
 
     def contains(self, ids: Any) -> np.ndarray:
         """Whether each id is stored."""
-        return self._read(reads.contains, ids)
+        return self._read(get.contains, ids)
 
     def count(self, where: Any = None) -> int:
         """How many rows match a filter."""
-        return reads.count_rows(self._read(reads.selected_rows, where))
+        return get.count_rows(self._read(get.selected_rows, where))
 
     def get(self, ids: Any) -> Rows:
         """The rows with these ids, in that order. KeyError for an unknown id."""
-        return self._read(reads.get, ids)
+        return self._read(get.get, ids)
 
     def batches(self, size: int = 10_000, *, where: Any = None) -> Iterator[Rows]:
         """Every row, or those that match, oldest first and all from one snapshot."""
-        return reads.batches(self._open_database(), whole_number("size", size, 1), where)
+        return get.batches(self._open_database(), whole_number("size", size, 1), where)
 
     def sample(self, n: int) -> Rows:
         """Up to `n` rows, drawn uniformly with a fixed seed, oldest first."""
-        return self._read(reads.sample, whole_number("n", n, 0))
+        return self._read(get.sample, whole_number("n", n, 0))
 
     def checkpoint(self, name: str) -> Any:
         """The value last stored under `name` with a batch, or None."""
@@ -254,9 +253,9 @@ class HashIndex:
         if type(k) is not int or k < 1:
             k = whole_number("k", k, 1)
         reordering = parse_reordering(rescore, rerank, metric)
-        include = queries.parse_include(include)
+        include = search.parse_include(include)
         arguments = (Q, codes, k, where, ids, reordering, include, self._threads)
-        return self._open_database().read(queries.search, *arguments)
+        return self._open_database().read(search.search, *arguments)
 
     def search_radius(
         self,
@@ -269,9 +268,9 @@ class HashIndex:
         include: Any = (),
     ) -> Any:
         """Every row within `radius`, inclusive: a SearchResult, or for a batch a list of them."""
-        radius, include = whole_number("radius", radius, 0), queries.parse_include(include)
+        radius, include = whole_number("radius", radius, 0), search.parse_include(include)
         return self._read(
-            queries.search_radius, Q, codes, radius, where, ids, include, self._threads
+            search.search_radius, Q, codes, radius, where, ids, include, self._threads
         )
 
     def duplicates(
@@ -288,7 +287,7 @@ class HashIndex:
         `confirm` links only rows whose kept vectors are within that distance, or with
         `metric="cosine"` at least that similar. A model trained on labels requires it.
         """
-        from hashdb.duplicates import find_duplicates
+        from hashdb.operations.duplicates import find_duplicates
 
         with Pin(self._open_database()) as pin:
             return find_duplicates(pin, radius, pairs, confirm, metric, self._threads, progress)
@@ -301,16 +300,16 @@ class HashIndex:
         *,
         codes: Any = None,
         progress: Progress | None = None,
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """Precision, recall and mAP at k against the stored labels, averaged over ties."""
-        from hashdb.assessment import evaluate
+        from hashdb.operations.evaluate import evaluate
 
         with Pin(self._open_database()) as pin:
             return evaluate(pin, Q, codes, labels, k, self._threads, progress)
 
     def stats(self, health: bool = False) -> dict[str, Any]:
         """Counts, sizes and the model, as plain values; with `health`, also how bits are used."""
-        from hashdb.assessment import stats
+        from hashdb.operations.stats import stats
 
         return self._read(stats, self._open_database().use(DataFile.size), health)
 
@@ -332,7 +331,7 @@ class HashIndex:
         `defer` leaves organising for search to a later write or `optimize`, as suits a bulk load.
         """
         arguments = (X, codes, ids, labels, metadata, unlabeled)
-        return self._insert(writes.parse_batch, arguments, False, checkpoint, progress, defer)
+        return self._insert(add.parse_batch, arguments, False, checkpoint, progress, defer)
 
     def upsert(
         self,
@@ -351,26 +350,26 @@ class HashIndex:
         if ids is None:
             raise ValueError("upsert needs ids=; use add for automatic ids")
         arguments = (X, codes, ids, labels, metadata, unlabeled)
-        return self._insert(writes.parse_batch, arguments, True, checkpoint, progress, defer)
+        return self._insert(add.parse_batch, arguments, True, checkpoint, progress, defer)
 
     def add_rows(
         self, rows: Rows, *, replace: bool = False, checkpoint: Checkpoint | None = None
     ) -> np.ndarray:
         """Add rows as `get` and `batches` give them, from an index with the same model."""
-        return self._insert(writes.parse_rows, (rows,), replace, checkpoint, None)
+        return self._insert(add.parse_rows, (rows,), replace, checkpoint, None)
 
     def update(
         self, ids: Any, *, labels: Any = None, metadata: Any = None, unlabeled: Any = None
     ) -> None:
         """Change just the given fields; None clears one. The rows keep their codes and place."""
         with self._writing() as writer:
-            writes.update(writer, ids, labels, metadata, unlabeled)
+            update.update(writer, ids, labels, metadata, unlabeled)
             writer.commit()
 
     def delete(self, ids: Any = None, *, where: Any = None) -> int:
         """Delete the rows that have these ids and match the filter, and return how many went."""
         with self._writing() as writer:
-            if count := writes.delete(writer, ids, where):
+            if count := delete.delete(writer, ids, where):
                 writer.commit()
             return count
 
@@ -384,11 +383,11 @@ class HashIndex:
         k: int | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
-    ) -> "PruneReport":
+    ) -> PruneReport:
         """Shorten model and codes to `n_bits`, or to what keeps the share `keep` of precision."""
-        from hashdb.assessment import plan
+        from hashdb.operations.prune import apply_prune, plan
 
-        def choose() -> "PruneReport":
+        def choose() -> PruneReport:
             with Pin(self._open_database()) as pin:
                 return plan(
                     pin, queries, labels, self._threads, progress, n_bits=n_bits, keep=keep, k=k
@@ -397,14 +396,14 @@ class HashIndex:
         if dry_run:
             return choose()
         with self._writing() as writer:
-            return rewrites.apply_prune(writer, choose(), progress)
+            return apply_prune(writer, choose(), progress)
 
-    def apply_prune(
-        self, report: "PruneReport", *, progress: Progress | None = None
-    ) -> "PruneReport":
+    def apply_prune(self, report: PruneReport, *, progress: Progress | None = None) -> PruneReport:
         """Carry out what a dry run chose."""
+        from hashdb.operations.prune import apply_prune
+
         with self._writing() as writer:
-            return rewrites.apply_prune(writer, report, progress)
+            return apply_prune(writer, report, progress)
 
     def reencode(
         self, model: Any, vectors: Any = None, *, progress: Progress | None = None
@@ -412,7 +411,7 @@ class HashIndex:
         """Switch to another model, from kept vectors or batches of `(ids, X)` for all rows."""
         encoder = as_encoder(model)
         with self._writing() as writer:
-            rewrites.reencode(writer, encoder, vectors, self._threads, progress)
+            reencode.reencode(writer, encoder, vectors, self._threads, progress)
             writer.commit()
             organise(writer, thorough=True, progress=progress)
 
@@ -420,7 +419,7 @@ class HashIndex:
         """Reclaim deleted rows for reuse, and organise the index for search."""
         with self._writing() as writer:
             if writer.header.n_deleted:
-                rewrites.reclaim(writer, progress)
+                optimize.reclaim(writer, progress)
                 writer.commit()
             organise(writer, thorough=True, progress=progress)
 
@@ -446,7 +445,7 @@ class HashIndex:
 
     def _insert(
         self,
-        parse: Callable[..., writes.Batch],
+        parse: Callable[..., NewRows],
         arguments: tuple[Any, ...],
         replace: bool,
         checkpoint: Checkpoint | None,
@@ -457,7 +456,7 @@ class HashIndex:
             batch = parse(writer.header, *arguments)
             if checkpoint is not None:
                 write_checkpoint(writer, checkpoint)
-            ids = writes.insert(writer, batch, replace, self._threads, progress)
+            ids = add.insert(writer, batch, replace, self._threads, progress)
             writer.commit()
             if not defer:
                 organise(writer, progress=progress)
@@ -477,7 +476,7 @@ class HashIndex:
             )
         return database
 
-    def _read(self, function: Callable[..., T], *arguments: Any) -> T:
+    def _read[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return self._open_database().read(function, *arguments)
 
     def _header(self) -> Header:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from hashdb.jit import kernel
+from hashdb.kernels.jit import kernel
 
 SIDE = 28
 N_FIELDS = 4096

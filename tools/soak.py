@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 
 from hashdb import HashIndex, zoning
-from hashdb.planes import BLOCK_ROWS
+from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.store import writer
 from tools import workload
 from tools.workload import Contents, Write, read_hits, read_rows, writes
@@ -51,7 +51,7 @@ class Child:
         self.process.start()
         sender.close()
 
-    def __enter__(self) -> "Child":
+    def __enter__(self) -> Child:
         return self
 
     def __exit__(self, *_: object) -> None:

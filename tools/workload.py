@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashdb import LSH, HashIndex
-from hashdb.prune import PruneReport
+from hashdb.quality.pruning import PruneReport
 
 MODEL_BITS = (64, 40, 100)
 SHARES = {"add": 6, "upsert": 6, "update": 3, "delete": 3, "delete where": 1}
@@ -48,7 +48,7 @@ class Contents:
     model: int = 0
     bits: tuple[int, ...] = tuple(range(MODEL_BITS[0]))
 
-    def only(self, rows: np.ndarray) -> "Contents":
+    def only(self, rows: np.ndarray) -> Contents:
         return replace(
             self, keys=self.keys[rows], serials=self.serials[rows], marks=self.marks[rows]
         )

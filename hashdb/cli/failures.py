@@ -46,9 +46,9 @@ class Group(click.Group):
 def _one_line() -> Iterator[None]:
     try:
         yield
-    except (BrokenPipeError, click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+    except BrokenPipeError, click.exceptions.Exit, click.exceptions.NoArgsIsHelpError:
         raise
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt, click.Abort:
         raise _failure("interrupted", 130) from None
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "hashdb"

@@ -10,8 +10,8 @@ import hashdb
 from hashdb.cli import options
 from hashdb.cli.opening import cluster, opened
 from hashdb.cli.output import conclude, counted, progress_bars, size
-from hashdb.cli.training import Training, describe, training_options
-from hashdb.outputs import require_writable
+from hashdb.cli.training import ModelOptions, describe, training_options
+from hashdb.data.paths import require_writable
 
 
 @click.command()
@@ -27,7 +27,7 @@ def build(
     path: str,
     files: tuple[str, ...],
     model_file: str | None,
-    training: Training,
+    training: ModelOptions,
     keep_vectors: bool,
     upsert: bool,
     as_json: bool,
@@ -76,7 +76,7 @@ def build(
 def train(
     output: str,
     files: tuple[str, ...],
-    training: Training,
+    training: ModelOptions,
     overwrite: bool,
     scheduler: str | None,
     as_json: bool,
@@ -192,7 +192,7 @@ def reencode(
     path: str,
     files: tuple[str, ...],
     model_file: str | None,
-    training: Training,
+    training: ModelOptions,
     row_numbers: bool,
     as_json: bool,
     **reading: Any,

@@ -11,7 +11,7 @@ from hashdb.cli.opening import opened
 from hashdb.cli.output import conclude, print_json, print_table, progress_bars, say, size
 from hashdb.cli.summary import contents, health, parts, warnings
 from hashdb.cli.upkeep import plan_prune
-from hashdb.outputs import require_writable
+from hashdb.data.paths import require_writable
 
 _CURVE_BITS = 128
 

@@ -9,8 +9,8 @@ from hashdb import __version__
 from hashdb.cli import charts
 from hashdb.cli.output import counted, printable, size
 from hashdb.cli.summary import Stats, contents, health, parts, warnings
-from hashdb.codes import unpack
-from hashdb.metrics import HEALTH_ROWS, crowd_sizes
+from hashdb.data.codes import unpack
+from hashdb.quality.precision import HEALTH_ROWS, crowd_sizes
 
 _SAMPLE_VALUES = 1 << 26
 _CORRELATED_VALUES = 1 << 24

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import Progress
+from hashdb.data.arguments import Progress
 from hashdb.ingestion import Batch, Dataset, InputError, Kinds, read_files
 from hashdb.ingestion.loading import options_for
 
@@ -20,7 +20,7 @@ def query_batches(
 ) -> Iterator[Iterator[Queries]]:
     """A query's name is its id in the file, or else its position from 0."""
 
-    def batches(data: Dataset) -> Generator[Queries, None, None]:
+    def batches(data: Dataset) -> Generator[Queries]:
         start = 0
         for batch in data.batches(progress and (lambda _, *place: progress("searching", *place))):
             numbers = list(range(start, start := start + len(batch)))

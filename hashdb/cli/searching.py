@@ -202,7 +202,7 @@ def duplicates(
 
 
 def _answers(
-    index: Any, queries: Iterator["Queries"], how: dict[str, Any]
+    index: Any, queries: Iterator[Queries], how: dict[str, Any]
 ) -> Iterator[tuple[Any, list[dict[str, Any]]]]:
     """Each query's name and hits, found a bounded number at a time."""
     width = max(how.get(name) or 1 for name in ("k", "rerank", "rescore"))

@@ -16,7 +16,7 @@ _METHODS = {"ilh": "ILH", "ksh": "KSH", "itq": "ITQ", "pca": "PCAHash", "lsh": "
 
 
 @dataclass(frozen=True)
-class Training:
+class ModelOptions:
     bits: int | None
     method: str | None
     seed: int | None
@@ -68,8 +68,8 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def gathered(**given: Any) -> None:
-        chosen = {name: given.pop(name) for name in Training.__dataclass_fields__}
-        command(training=Training(**chosen), **given)
+        chosen = {name: given.pop(name) for name in ModelOptions.__dataclass_fields__}
+        command(training=ModelOptions(**chosen), **given)
 
     return gathered
 

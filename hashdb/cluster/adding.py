@@ -5,26 +5,25 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from dask.array import Array
 from distributed import Future
 
-from hashdb.arguments import Progress
 from hashdb.cluster.parts import Outline, Part, encode_rows, make_part, require_encodable
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State, read_state
 from hashdb.cluster.tasks import Task, submit
 from hashdb.cluster.writing import Write
-from hashdb.encoder import Encoder
-from hashdb.fields import Field, last_occurrences
+from hashdb.data.arguments import Progress
+from hashdb.data.row_fields import Field, last_occurrences
+from hashdb.data.vectors import Vectors
+from hashdb.kernels.threads import core_count
+from hashdb.model.encoder import Encoder
+from hashdb.operations.add import NewRows, parse_batch
 from hashdb.store.header import Header
-from hashdb.threads import core_count
-from hashdb.vectors import Vectors
-from hashdb.writes import Batch, parse_batch
 
-T = TypeVar("T")
 _PARTS_PER_THREAD = 2
 
 
@@ -50,7 +49,7 @@ def add(
     return np.concatenate([np.empty(0, np.int64), *ranges])
 
 
-def waves(shards: Shards, items: Sequence[T]) -> Iterator[Sequence[T]]:
+def waves[T](shards: Shards, items: Sequence[T]) -> Iterator[Sequence[T]]:
     """As many parts at a time as keep the workers busy, which bounds what they hold."""
     size = _PARTS_PER_THREAD * max(sum(shards.client.nthreads().values()), 1)
     return (items[start : start + size] for start in range(0, len(items), size))
@@ -66,7 +65,7 @@ def outlines_of(shards: Shards, parts: Sequence[Future]) -> list[Outline]:
 
 
 def _add_blocks(
-    shards: Shards, state: State, X: Array, batch: Batch, upsert: bool, progress: Progress | None
+    shards: Shards, state: State, X: Array, batch: NewRows, upsert: bool, progress: Progress | None
 ) -> Iterator[Outline]:
     X = X.rechunk({1: -1})
     model = model_on_workers(shards, state.model)
@@ -85,17 +84,17 @@ def _add_blocks(
             progress("adding", spans[wave[-1]].stop, batch.size)
 
 
-def _slice(batch: Batch, rows: range) -> Batch:
+def _slice(batch: NewRows, rows: range) -> NewRows:
     """The ids, labels and metadata of some rows."""
     own = slice(rows.start, rows.stop)
     ids = None if batch.ids is None else batch.ids[own]
     labels = None if batch.labels is None else batch.labels.take(np.array(rows, np.int64))
     fields = {name: Field(field.values[own], None) for name, field in batch.fields.items()}
     kept = None if ids is None else last_occurrences(ids)
-    return Batch(len(rows), None, None, ids, labels, fields, kept)
+    return NewRows(len(rows), None, None, ids, labels, fields, kept)
 
 
-def _encode_block(header: Header, batch: Batch, rows: range, model: Encoder, block: Any) -> Part:
+def _encode_block(header: Header, batch: NewRows, rows: range, model: Encoder, block: Any) -> Part:
     try:
         encoded = encode_rows(header, model, replace(batch, vectors=Vectors(block)), 1)
     except ValueError as error:
@@ -103,5 +102,5 @@ def _encode_block(header: Header, batch: Batch, rows: range, model: Encoder, blo
     return make_part(header, encoded, batch.ids is not None)
 
 
-def _same(value: T) -> T:
+def _same[T](value: T) -> T:
     return value

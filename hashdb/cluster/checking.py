@@ -4,10 +4,10 @@ from functools import partial
 
 from xxhash import xxh3_128_digest
 
-from hashdb.arguments import brief
 from hashdb.cluster.rows import shard_numbers
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import read_state
+from hashdb.data.arguments import brief
 from hashdb.errors import CorruptIndexError
 from hashdb.index import HashIndex
 

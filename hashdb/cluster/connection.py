@@ -7,7 +7,7 @@ from distributed import Client, KilledWorker
 from distributed.client import FutureCancelledError
 from joblib import parallel_config
 
-from hashdb.arguments import brief
+from hashdb.data.arguments import brief
 
 
 def connect(address: str, *, timeout: float = 10) -> Client:

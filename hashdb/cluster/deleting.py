@@ -6,7 +6,7 @@ from typing import Any
 from hashdb.cluster.rows import route_ids
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State
-from hashdb.filters import parse_filter
+from hashdb.data.filters import parse_filter
 from hashdb.index import HashIndex
 from hashdb.store.matching import field_kinds
 

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hashdb.arguments import Progress
 from hashdb.cluster.adding import model_on_workers, outlines_of, waves
 from hashdb.cluster.folders import set_checkpoint
 from hashdb.cluster.parts import Outline, Part, encode_rows, make_part, require_encodable
@@ -18,7 +17,8 @@ from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State, read_state
 from hashdb.cluster.tasks import Task, submit
 from hashdb.cluster.writing import Write
-from hashdb.encoder import Encoder
+from hashdb.data.arguments import Progress
+from hashdb.data.results import Checkpoint
 from hashdb.index import HashIndex
 from hashdb.ingestion import Dataset, IngestReport, InputError, ReadOptions, read_files
 from hashdb.ingestion.batch import Kinds
@@ -32,9 +32,9 @@ from hashdb.ingestion.resuming import (
     is_finished,
 )
 from hashdb.ingestion.source import Source
-from hashdb.results import Checkpoint
+from hashdb.model.encoder import Encoder
+from hashdb.operations.add import parse_batch
 from hashdb.store.header import Header
-from hashdb.writes import parse_batch
 
 Note = dict[str, Any]
 """A file's position, with its `token`, its `first_id`, and whether every shard is `done`."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 
 from hashdb.cluster.tasks import ShardLostError
-from hashdb.encoder import Encoder
+from hashdb.data.results import Checkpoint
 from hashdb.errors import CorruptIndexError, IndexNotFoundError, StorageError
 from hashdb.index import HashIndex
-from hashdb.results import Checkpoint
+from hashdb.model.encoder import Encoder
 from hashdb.store.folders import require_free
 from hashdb.store.locks import identity
 
@@ -73,7 +73,7 @@ def call(shard: Shard, function: Callable[..., Any], *inputs: Any) -> Any:
     """`function(index, *inputs)` on a shard of this worker."""
     try:
         return function(_open(shard), *inputs)
-    except (FileNotFoundError, IndexNotFoundError):
+    except FileNotFoundError, IndexNotFoundError:
         release(shard)
         raise ShardLostError("its folder is gone") from None
     except (CorruptIndexError, StorageError) as error:

@@ -3,30 +3,29 @@
 import os
 from collections.abc import Callable
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from distributed import Client
 
-from hashdb.arguments import PathLike, Progress, brief, whole_number
 from hashdb.cluster import adding, checking, deleting, reading, searching
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import LengthChanged, State, read_state
-from hashdb.creation import first_header
-from hashdb.encoder import Encoder, as_encoder
+from hashdb.data.arguments import PathLike, Progress, brief, whole_number
+from hashdb.data.results import Rows, SearchResult
 from hashdb.errors import ClosedIndexError
 from hashdb.index import HashIndex
-from hashdb.metrics import HEALTH_ROWS
-from hashdb.models import require_model
-from hashdb.queries import parse_include
-from hashdb.reordering import parse_reordering
-from hashdb.results import Rows, SearchResult
+from hashdb.model.encoder import Encoder, as_encoder
+from hashdb.operations.create import first_header
+from hashdb.operations.rerank import parse_reordering
+from hashdb.operations.search import parse_include
+from hashdb.operations.stored_model import require_model
+from hashdb.quality.precision import HEALTH_ROWS
 
 if TYPE_CHECKING:
     from hashdb.ingestion import IngestReport
-    from hashdb.prune import PruneReport
+    from hashdb.quality.pruning import PruneReport
 
-T = TypeVar("T")
 _WAIT_SECONDS = 10.0
 
 
@@ -109,7 +108,7 @@ class ShardedIndex:
         self._open_shards()
         try:
             return bool(self.contains([id])[0])
-        except (TypeError, ValueError):  # no such value can be an id here
+        except TypeError, ValueError:  # no such value can be an id here
             return False
 
     def contains(self, ids: Any) -> np.ndarray:
@@ -170,7 +169,7 @@ class ShardedIndex:
         """As `HashIndex.stats`, over all shards; `"shards"` tells where each is and its size."""
         result = reading.stats(self._open_shards())
         if health:
-            from hashdb.metrics import code_health
+            from hashdb.quality.precision import code_health
 
             state = self._state()
             codes = reading.sample(self._open_shards(), state, HEALTH_ROWS).codes
@@ -217,7 +216,7 @@ class ShardedIndex:
         again: bool = False,
         progress: Progress | None = None,
         **options: Any,
-    ) -> "IngestReport":
+    ) -> IngestReport:
         """As `hashdb.ingest`, with each file read and encoded by a worker. They must all see it."""
         from hashdb.cluster.files import ingest
 
@@ -237,7 +236,7 @@ class ShardedIndex:
         k: int | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
-    ) -> "PruneReport":
+    ) -> PruneReport:
         """Shorten every shard to the same bits. If it is interrupted, the same call finishes it."""
         from hashdb.cluster.pruning import prune
 
@@ -260,7 +259,7 @@ class ShardedIndex:
         state = self._known = read_state(self._open_shards(), self._known)
         return state
 
-    def _read(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    def _read[T](self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Trust what is known of the code length, which saves a round trip; the shards check it."""
         shards, state = self._open_shards(), self._known or self._state()
         while True:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from dask.sizeof import sizeof
 
-from hashdb import writes
-from hashdb.arguments import Progress
 from hashdb.cluster.rows import join, no_rows, route, take, with_kinds
-from hashdb.encoder import Encoder
-from hashdb.models import require_model
-from hashdb.results import Rows
+from hashdb.data.arguments import Progress
+from hashdb.data.results import Rows
+from hashdb.model.encoder import Encoder
+from hashdb.operations import add
+from hashdb.operations.stored_model import require_model
 from hashdb.store.header import Header
 
 
@@ -40,7 +40,7 @@ class Part:
     outline: Outline
 
 
-def require_encodable(model: Encoder | None, batch: writes.Batch, upsert: bool) -> None:
+def require_encodable(model: Encoder | None, batch: add.NewRows, upsert: bool) -> None:
     if batch.vectors is not None:
         require_model(model).parse(batch.vectors)
     if not upsert:
@@ -50,15 +50,13 @@ def require_encodable(model: Encoder | None, batch: writes.Batch, upsert: bool) 
 def encode_rows(
     header: Header,
     model: Encoder | None,
-    batch: writes.Batch,
+    batch: add.NewRows,
     threads: int,
     progress: Progress | None = None,
 ) -> Rows:
-    ids = (
-        writes.next_ids(replace(header, next_id=0), batch.size) if batch.ids is None else batch.ids
-    )
+    ids = add.next_ids(replace(header, next_id=0), batch.size) if batch.ids is None else batch.ids
     columns = {name: field.values for name, field in batch.fields.items()}
-    pieces = list(writes.encoded_rows(header, batch, ids, columns, model, threads, progress))
+    pieces = list(add.encoded_rows(header, batch, ids, columns, model, threads, progress))
     return join(pieces or [no_rows(header)])
 
 

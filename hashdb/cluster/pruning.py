@@ -8,16 +8,16 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from hashdb.arguments import Progress
-from hashdb.assessment import plan_on_sample
 from hashdb.cluster import reading
 from hashdb.cluster.folders import set_checkpoint
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import read_state
+from hashdb.data.arguments import Progress
+from hashdb.data.results import Checkpoint
 from hashdb.errors import ConflictError
 from hashdb.index import HashIndex
-from hashdb.prune import PruneReport, sample_size
-from hashdb.results import Checkpoint
+from hashdb.operations.prune import plan_on_sample
+from hashdb.quality.pruning import PruneReport, sample_size
 
 _NOTE = "cluster/prune"
 

@@ -9,9 +9,9 @@ import numpy as np
 from hashdb.cluster.rows import join, no_rows, route, take
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State, at_length, header_of, merge_headers
-from hashdb.fields import parse_ids
+from hashdb.data.results import Rows
+from hashdb.data.row_fields import parse_ids
 from hashdb.index import HashIndex
-from hashdb.results import Rows
 
 _SUMMED = ("rows", "deleted_rows", "unseen_label_rows", "zoned_rows", "file_bytes")
 _MERGED = ("id_kind", "next_id", "label_kind", "multi_label", "columns")

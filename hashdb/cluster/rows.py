@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import brief
-from hashdb.codes import code_bytes
-from hashdb.fields import parse_ids
-from hashdb.labels import Labels
-from hashdb.results import Rows
+from hashdb.data.arguments import brief
+from hashdb.data.codes import code_bytes
+from hashdb.data.column import Values
+from hashdb.data.labels import Labels
+from hashdb.data.results import Rows
+from hashdb.data.row_fields import parse_ids
 from hashdb.store.header import Header
 from hashdb.store.ids import hash_ids
-from hashdb.values import Values
 
 
 def shard_numbers(ids: np.ndarray, n_shards: int) -> np.ndarray:
@@ -91,7 +91,7 @@ def with_kinds(rows: Rows, kinds: dict[str, str | None]) -> Rows:
     return replace(rows, columns=columns)
 
 
-def common_kind(kinds: Iterable[str | None], name: str, widen: bool = False) -> str | None:
+def merged_kind(kinds: Iterable[str | None], name: str, widen: bool = False) -> str | None:
     """The kind that holds values of all the given ones. With `widen`, floats hold ints."""
     distinct = [kind for kind in dict.fromkeys(kinds) if kind]
     if widen and sorted(distinct) == ["float", "int"]:
@@ -102,7 +102,7 @@ def common_kind(kinds: Iterable[str | None], name: str, widen: bool = False) -> 
 
 
 def _join_values(name: str, parts: list[Values]) -> Values:
-    kind = common_kind([part.kind for part in parts], name, widen=True)
+    kind = merged_kind([part.kind for part in parts], name, widen=True)
     data = np.concatenate([part.as_kind(kind, name).data for part in parts])
     return Values(kind, data, np.concatenate([part.present for part in parts]))
 

@@ -9,10 +9,10 @@ import numpy as np
 from hashdb.cluster.rows import route_ids
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State, at_length, header_of
-from hashdb.codes import parse_codes
+from hashdb.data.codes import parse_codes
+from hashdb.data.results import SearchResult
 from hashdb.index import HashIndex
-from hashdb.models import require_model
-from hashdb.results import SearchResult
+from hashdb.operations.stored_model import require_model
 
 _FIELDS = ("distances", "ids", "labels", "metadata", "codes")
 

@@ -12,8 +12,8 @@ from distributed import Client, fire_and_forget
 from hashdb.cluster import folders
 from hashdb.cluster.folders import Shard
 from hashdb.cluster.tasks import ShardLostError, Task, run_tasks
-from hashdb.encoder import Encoder
 from hashdb.errors import ConflictError, IndexNotFoundError
+from hashdb.model.encoder import Encoder
 
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 0.2

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hashdb.arguments import brief
-from hashdb.cluster.rows import common_kind
+from hashdb.cluster.rows import merged_kind
 from hashdb.cluster.shards import Shards
-from hashdb.encoder import Encoder
+from hashdb.data.arguments import brief
 from hashdb.errors import ConflictError
 from hashdb.index import HashIndex
+from hashdb.model.encoder import Encoder
 from hashdb.store.header import Header
 
 
@@ -55,12 +55,12 @@ def merge_headers(headers: Sequence[Header]) -> Header:
         n_rows=sum(header.n_rows for header in headers),
         n_deleted=sum(header.n_deleted for header in headers),
         next_id=max(header.next_id for header in headers),
-        id_kind=common_kind([header.id_kind for header in headers], "the id column"),
-        label_kind=common_kind([header.label_kind for header in headers], "the label column"),
+        id_kind=merged_kind([header.id_kind for header in headers], "the id column"),
+        label_kind=merged_kind([header.label_kind for header in headers], "the label column"),
         label_slots=max(header.label_slots for header in headers),
         multi_label=any(header.multi_label for header in headers),
         columns={
-            name: common_kind(
+            name: merged_kind(
                 [header.columns.get(name) for header in headers], f"column {brief(name)}", True
             )
             for name in names

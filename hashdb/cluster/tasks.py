@@ -12,8 +12,8 @@ from distributed import Client, Future, KilledWorker
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
+from hashdb.data.results import Rows
 from hashdb.errors import HashDBError
-from hashdb.results import Rows
 
 _POLL_SECONDS = 0.2
 _INLINE_BYTES = 1 << 20  # larger rows go by `scatter`, so that the scheduler does not keep them

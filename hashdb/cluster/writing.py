@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
-from hashdb.arguments import brief
 from hashdb.cluster.folders import set_checkpoint
 from hashdb.cluster.parts import Outline, Part, cut
 from hashdb.cluster.rows import no_rows, with_kinds
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import State, merge_headers, require_length
 from hashdb.cluster.tasks import Task, submit
+from hashdb.data.arguments import brief
+from hashdb.data.column import INT64_MAX
+from hashdb.data.results import Checkpoint, Rows
+from hashdb.data.row_fields import last_occurrences
 from hashdb.errors import ConflictError, DuplicateIdError
-from hashdb.fields import last_occurrences
 from hashdb.index import HashIndex
-from hashdb.results import Checkpoint, Rows
 from hashdb.store.header import Header
-from hashdb.values import INT64_MAX
 
 _NEXT_ID = "cluster/next-id"
 _RECENT_TOKENS = 64
@@ -45,7 +45,7 @@ class Write:
         self._shards, self._state, self._upsert = shards, state, upsert
         self._header = merge_headers([state.header, *(outline.header for outline in outlines)])
         self.outlines = self._with_ids(outlines)
-        pieces = map(self._pieces, parts, self.outlines)
+        pieces = map(self._pieces, parts, self.outlines, strict=False)
         self._inputs = dict(enumerate(zip(*pieces, strict=True)))
         self.n_rows = sum(self._on_pieces(_admit))
 

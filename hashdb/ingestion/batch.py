@@ -17,7 +17,7 @@ class Kinds(NamedTuple):
     label: str | None
     columns: dict[str, str | None]
 
-    def joined(self, other: "Kinds") -> "Kinds":
+    def joined(self, other: Kinds) -> Kinds:
         """Kinds that hold the values of both."""
         columns = {
             name: common_kind([self.columns.get(name), other.columns.get(name)])
@@ -26,7 +26,7 @@ class Kinds(NamedTuple):
         label = common_kind([self.label, other.label])
         return Kinds(common_kind([self.id, other.id]), label, columns)
 
-    def settled(self, stored: "Kinds") -> "Kinds":
+    def settled(self, stored: Kinds) -> Kinds:
         """What to read surveyed columns as. An index's `stored` kinds win, but ints may widen."""
         columns = {}
         for name, found in self.columns.items():
@@ -58,13 +58,13 @@ class Batch:
         matrix = self.codes if self.vectors is None else self.vectors
         return 0 if matrix is None else len(matrix)
 
-    def __getitem__(self, rows: slice) -> "Batch":
+    def __getitem__(self, rows: slice) -> Batch:
         parts = (self.vectors, self.codes, self.ids, self.labels)
         vectors, codes, ids, labels = (None if part is None else part[rows] for part in parts)
         metadata = {name: column[rows] for name, column in self.metadata.items()}
         return Batch(self.start + (rows.start or 0), vectors, codes, ids, labels, metadata)
 
-    def checked(self) -> "Batch":
+    def checked(self) -> Batch:
         """The batch with its vectors as finite float32, or BadRow."""
         if self.vectors is None:
             return self

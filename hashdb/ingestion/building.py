@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import PathLike, Progress, whole_number
-from hashdb.codes import code_bytes
-from hashdb.creation import DEFAULT_BITS, first_header, fit_model, needs_fit
-from hashdb.encoder import Encoder
+from hashdb.data.arguments import PathLike, Progress, whole_number
+from hashdb.data.codes import code_bytes
 from hashdb.index import HashIndex
 from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.exporting import exported_model
@@ -18,8 +16,10 @@ from hashdb.ingestion.loading import IngestReport, load
 from hashdb.ingestion.options import Files
 from hashdb.ingestion.source import Source
 from hashdb.ingestion.table import InputError
+from hashdb.model.encoder import Encoder
+from hashdb.operations.add import parse_batch
+from hashdb.operations.create import DEFAULT_BITS, first_header, fit_model, needs_fit
 from hashdb.store.folders import require_free
-from hashdb.writes import parse_batch
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 1 << 26

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arguments import brief
+from hashdb.data.arguments import brief
 from hashdb.ingestion.table import BadRow
 
 # Only spellings that a number would be written in count as one: 007 and +4420 are text.
@@ -134,7 +134,7 @@ def as_kind(name: str, cells: pa.Array, kind: str | None, decimal_comma: bool) -
         typed = pc.if_else(pc.is_nan(typed), None, typed)
     try:
         return typed.cast(_ARROW_TYPES[kind])
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         raise _misfit(name, cells, first_uncastable(typed, _ARROW_TYPES[kind]) or 0, kind) from None
 
 
@@ -142,7 +142,7 @@ def first_uncastable(cells: pa.Array, type: pa.DataType) -> int | None:
     """Arrow refuses a cast without saying where, so halve the array until one cell is left."""
     try:
         cells.cast(type)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         if len(cells) <= 1:
             return 0
         half = len(cells) // 2
@@ -200,7 +200,7 @@ def _parse_list(cell: str | None) -> list[Any] | None:
 def _list_array(name: str, lists: list[list[Any] | None]) -> pa.Array:
     try:
         return pa.array(lists)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         types = [{type(item) for item in items or ()} for items in lists]
         first = next(found for found in types if found)
         position = next((row for row, found in enumerate(types) if len(found | first) > 1), 0)

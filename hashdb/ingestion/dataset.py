@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashdb.arguments import Progress
+from hashdb.data.arguments import Progress
 from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.files import input_file
 from hashdb.ingestion.options import Files, ReadOptions, as_list

@@ -14,7 +14,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from hashdb.arguments import brief
+from hashdb.data.arguments import brief
 from hashdb.ingestion.database import CSV_OPTIONS, Connection, plain_errors
 from hashdb.ingestion.escaping import CODE
 from hashdb.ingestion.options import ReadOptions

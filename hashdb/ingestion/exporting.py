@@ -16,9 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arguments import PathLike, Progress
-from hashdb.codes import code_bytes
-from hashdb.encoder import Encoder
+from hashdb.data.arguments import PathLike, Progress
+from hashdb.data.codes import code_bytes
+from hashdb.data.paths import require_writable
+from hashdb.data.results import Rows
 from hashdb.errors import ConflictError
 from hashdb.index import HashIndex
 from hashdb.ingestion.cells import as_text, is_list, is_text
@@ -26,8 +27,7 @@ from hashdb.ingestion.escaping import CODE, ID, LABEL, VECTOR, column_name, esca
 from hashdb.ingestion.files import COMPRESSIONS, split_suffixes
 from hashdb.ingestion.source import Source
 from hashdb.ingestion.table import InputError
-from hashdb.outputs import require_writable
-from hashdb.results import Rows
+from hashdb.model.encoder import Encoder
 
 EXPORT_FORMATS = ("parquet", "csv", "tsv", "jsonl")
 _MODEL_SUFFIX = ".model"

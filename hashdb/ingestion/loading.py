@@ -4,12 +4,12 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
-from hashdb.arguments import PathLike, Progress, brief
-from hashdb.encoder import Encoder
+from hashdb.data.arguments import PathLike, Progress, brief
+from hashdb.data.results import Checkpoint
 from hashdb.errors import ConflictError, DuplicateIdError, HashDBError
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Batch, Kinds
@@ -26,9 +26,8 @@ from hashdb.ingestion.resuming import (
 )
 from hashdb.ingestion.source import Source
 from hashdb.ingestion.table import InputError
-from hashdb.results import Checkpoint
+from hashdb.model.encoder import Encoder
 
-T = TypeVar("T")
 _COLUMNS = "ingest/columns"
 OPTIMIZE_SHARE = 4  # the input must be a quarter of the index to pay for organising all of it
 
@@ -94,7 +93,7 @@ def load(
     for source in data.sources:
         require_fit(index, source, upsert)
     positions = [index.checkpoint(checkpoint_name(source)) for source in data.sources]
-    if upsert and all(map(is_finished, data.sources, positions)):
+    if upsert and all(map(is_finished, data.sources, positions, strict=False)):
         again = True  # nothing to resume, and other writes may have replaced these rows since
     added, done, total = 0, 0, data.n_rows
     bulk = OPTIMIZE_SHARE * total >= len(index) + total
@@ -155,7 +154,7 @@ def remember_columns(index: HashIndex, source: Source, options: ReadOptions) -> 
 
 def _pending(
     source: Source, kinds: Kinds, start: Position | None, upsert: bool
-) -> Generator[tuple[Batch, Position], None, None]:
+) -> Generator[tuple[Batch, Position]]:
     try:
         yield from batches_after(source, kinds, start, checked=False)
     except ChangedFileError:
@@ -164,7 +163,7 @@ def _pending(
         yield from batches_after(source, kinds, None, checked=False)
 
 
-def _read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+def _read_ahead[T](items: Generator[T]) -> Generator[T]:
     """The items, each made on another thread while the one before it is in use."""
     with closing(items), ThreadPoolExecutor(1, "hashdb-reader") as reader:
         coming = reader.submit(next, items, None)

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arguments import brief
-from hashdb.codes import parse_codes
+from hashdb.data.arguments import brief
+from hashdb.data.codes import parse_codes
 from hashdb.ingestion.cells import first_uncastable, is_list, is_text, to_arrow
 from hashdb.ingestion.table import BadRow
 
@@ -119,7 +119,7 @@ def _numbers(name: str, cells: pa.Array) -> np.ndarray:
             cells = pc.ascii_trim(cells, " \t\r\n\"'")
         try:
             cells = cells.cast(pa.float32())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             position = first_uncastable(cells, pa.float32()) or 0
             value = brief(cells[position].as_py())
             raise BadRow(position, f"column {name!r} has {value} where a number must be") from None

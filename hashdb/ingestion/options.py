@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hashdb.arguments import PathLike, brief, whole_number
+from hashdb.data.arguments import PathLike, brief, whole_number
 
 Files = PathLike | Sequence[PathLike]
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import Progress
-from hashdb.creation import first_header, needs_fit
-from hashdb.encoder import as_encoder
+from hashdb.data.arguments import Progress
 from hashdb.index import HashIndex
 from hashdb.ingestion.batch import Kinds
 from hashdb.ingestion.building import fit, sample_rows, train
@@ -16,6 +14,8 @@ from hashdb.ingestion.dataset import Dataset, read_files
 from hashdb.ingestion.loading import options_for, remember_columns
 from hashdb.ingestion.options import Files
 from hashdb.ingestion.table import InputError
+from hashdb.model.encoder import as_encoder
+from hashdb.operations.create import first_header, needs_fit
 
 
 def reencode(

@@ -40,7 +40,7 @@ def is_finished(source: Source, position: Position | None) -> bool:
 
 def batches_after(
     source: Source, kinds: Kinds, position: Position | None, checked: bool = True
-) -> Generator[tuple[Batch, Position], None, None]:
+) -> Generator[tuple[Batch, Position]]:
     """The rows past `position`, each batch with the position after it."""
     done, digest = position["rows"] if position else 0, _Digest()
     changed = ChangedFileError(

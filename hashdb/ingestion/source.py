@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hashdb.data.labels import parse_labels
 from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.cells import as_kind, is_list, is_text, to_arrow
 from hashdb.ingestion.escaping import CODE, ID, metadata_name, unescape
@@ -18,7 +19,6 @@ from hashdb.ingestion.matrices import codes_from_column, vectors_from_column, ve
 from hashdb.ingestion.options import ReadOptions
 from hashdb.ingestion.readers import naming, open_table
 from hashdb.ingestion.table import BadRow, Chunk, InputError, Table
-from hashdb.labels import parse_labels
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 1 << 18
@@ -88,7 +88,7 @@ class Source:
                 self.n_features = None if vectors is None else vectors.shape[1]
                 self.code_bytes = None if codes is None else codes.shape[1]
 
-    def batches(self, kinds: Kinds, checked: bool = True) -> Generator[Batch, None, None]:
+    def batches(self, kinds: Kinds, checked: bool = True) -> Generator[Batch]:
         """Unless `checked`, vectors stay as they are stored, for a caller that checks them."""
         with self.opened() as tables:
             table, start = tables["rows"], 0
@@ -153,7 +153,7 @@ class Source:
         start: int,
         chunk: Chunk,
         tables: dict[str, Table],
-        sides: dict[str, "_Side"],
+        sides: dict[str, _Side],
         kinds: Kinds,
     ) -> Batch:
         table, unlabeled = tables["rows"], self._options.unlabeled

@@ -13,7 +13,7 @@ Delimited text also tells the numbers that are all written as integers.
 Chunk = dict[str, Any]
 """Some rows, as an Arrow array or a NumPy array per column."""
 
-Chunks = Generator[Chunk, None, None]
+Chunks = Generator[Chunk]
 
 KindsByName = dict[str, str | None]
 """Per column: bool, int, float, text, list, "whole" (ints written as 1.0) or None (all gaps)."""

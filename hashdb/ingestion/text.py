@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.arguments import brief
+from hashdb.data.arguments import brief
 from hashdb.ingestion.cells import NUMBERS, common_kind, kind_of_text, spoilt_number
 from hashdb.ingestion.database import CSV_OPTIONS, connect, plain_errors, stream
 from hashdb.ingestion.dialect import read_dialect

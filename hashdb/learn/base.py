@@ -9,10 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hashdb.arguments import brief, whole_number
-from hashdb.codes import MAX_BITS, code_bytes
-from hashdb.encoder import Encoder
-from hashdb.features import FeatureMap, Layer
+from hashdb.data.arguments import brief, whole_number
+from hashdb.data.codes import MAX_BITS, code_bytes
+from hashdb.data.vectors import Vectors, parse_vectors
 from hashdb.learn.blas import one_blas_thread
 from hashdb.learn.supervision import (
     Neighbours,
@@ -22,7 +21,8 @@ from hashdb.learn.supervision import (
     parse_supervision,
 )
 from hashdb.learn.training import Training
-from hashdb.vectors import Vectors, parse_vectors
+from hashdb.model.encoder import Encoder
+from hashdb.model.features import FeatureMap, Layer
 
 MAX_FEATURES = 1 << 17
 _CHECKED_VALUES = 1 << 28  # in larger data, only the rows that train the model are checked
@@ -148,7 +148,10 @@ class HashModel(TransformerMixin, BaseEstimator):
 
     def _keep_best(self, encoder: Encoder, training: Training, n_bits: int) -> Encoder:
         """ILH-prune: greedy forward selection, scored on a sample of the rows."""
-        from hashdb.prune import sample_size, select_bits_greedily  # numba is slow to import
+        from hashdb.quality.pruning import (  # numba is slow to import
+            sample_size,
+            select_bits_greedily,
+        )
 
         rows = np.sort(training.draw(sample_size(encoder.n_bits)))
         chunks = (training.vectors.take(rows[piece]) for piece in training.pieces(rows))

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from hashdb.features import FeatureMap, Layer
 from hashdb.learn.geometry import deviations, discriminant_axes, principal_axes, spread
 from hashdb.learn.network import train_classifier
 from hashdb.learn.supervision import SharedLabels, squared_distances
 from hashdb.learn.training import Training
+from hashdb.model.features import FeatureMap, Layer
 
 _TRAINING_ROWS = 100_000
 _NETWORK_CLASSES = 512  # above this, a network is slow to train

@@ -8,7 +8,6 @@ rows of one class. On a novel row all probabilities are small, and only the hype
 import numpy as np
 from scipy import sparse
 
-from hashdb.features import FeatureMap, Layer
 from hashdb.learn.classes import class_features
 from hashdb.learn.geometry import (
     deviations,
@@ -20,6 +19,7 @@ from hashdb.learn.geometry import (
 )
 from hashdb.learn.supervision import Pairs, SharedLabels, squared_distances
 from hashdb.learn.training import Training, require_same_kind
+from hashdb.model.features import FeatureMap, Layer
 
 _LABEL_BIT_WEIGHT = 0.35  # a label bit's hyperplane against its classes, by their deviations
 _CENTRING = 0.7  # the share of a row's class centre that neighbourhood bits subtract

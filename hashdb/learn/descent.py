@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.jit import helper, kernel
+from hashdb.kernels.jit import helper, kernel
 
 _MIN_GAIN = 1e-9  # residual affinities are fractions, whose rounding must not count as progress
 _MIN_GAP = 1e-9

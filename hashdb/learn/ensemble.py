@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from hashdb.features import FeatureMap, Layer
 from hashdb.learn.blas import one_blas_thread
 from hashdb.learn.functions import HASH_FUNCTIONS, shared_features
 from hashdb.learn.geometry import spread
@@ -15,6 +14,7 @@ from hashdb.learn.solvers import SOLVERS, Problem, import_maxflow, signs
 from hashdb.learn.subsets import draw_subsets
 from hashdb.learn.supervision import SharedLabels, Supervision
 from hashdb.learn.training import Training
+from hashdb.model.features import FeatureMap, Layer
 
 
 @dataclass(frozen=True)

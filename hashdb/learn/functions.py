@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import solve
 from sklearn.svm import LinearSVC
 
-from hashdb.features import FeatureMap, Layer
 from hashdb.learn.geometry import principal_axes, spread
 from hashdb.learn.training import Training, require_same_kind
+from hashdb.model.features import FeatureMap, Layer
 
 _KERNEL_AXES = 128
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from hashdb.features import Layer
 from hashdb.learn.supervision import squared_distances
+from hashdb.model.features import Layer
 
 _DENSE_DIMENSIONS = 1024
 _MAX_AXES = 1024

@@ -3,12 +3,12 @@
 from numbers import Real
 from typing import Any
 
-from hashdb.arguments import Progress, brief, whole_number
-from hashdb.features import FeatureMap, Layer
+from hashdb.data.arguments import Progress, brief, whole_number
 from hashdb.learn.base import HashModel, check_choice
 from hashdb.learn.default import learn_default
 from hashdb.learn.supervision import Supervision, class_names, parse_supervision
 from hashdb.learn.training import Training
+from hashdb.model.features import FeatureMap, Layer
 
 _PROCEDURE_OPTIONS = (
     "solver",

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.arguments import whole_number
-from hashdb.features import FeatureMap, Layer
+from hashdb.data.arguments import whole_number
 from hashdb.learn.base import HashModel
 from hashdb.learn.geometry import itq_planes, principal_axes, spread
 from hashdb.learn.subsets import draw_subsets
 from hashdb.learn.training import Training
+from hashdb.model.features import FeatureMap, Layer
 
 _ITQ_ITERATIONS = 50
 

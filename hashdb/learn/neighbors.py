@@ -7,10 +7,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from hashdb.arguments import brief, whole_number
+from hashdb.data.arguments import brief, whole_number
+from hashdb.kernels.threads import core_count
 from hashdb.learn.base import HashModel, check_choice
 from hashdb.learn.ilh import ILH
-from hashdb.threads import core_count
 
 
 class HashNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

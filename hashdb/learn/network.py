@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from hashdb.features import LOWEST_EXPONENT, Layer
 from hashdb.learn.supervision import squared_distances
+from hashdb.model.features import LOWEST_EXPONENT, Layer
 
 _BATCH_ROWS = 256
 _EPOCHS = 40

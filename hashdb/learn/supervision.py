@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from hashdb.arguments import brief
-from hashdb.labels import Labels, parse_labels
+from hashdb.data.arguments import brief
+from hashdb.data.labels import Labels, parse_labels
 
 _BLOCK_CELLS = 1 << 22
 _CLASS_ROWS = 20  # in the mean group
@@ -30,7 +30,7 @@ class SharedLabels:
     def usable_rows(self) -> np.ndarray:
         return np.flatnonzero(self.labels.counts)
 
-    def take(self, rows: np.ndarray) -> "SharedLabels":
+    def take(self, rows: np.ndarray) -> SharedLabels:
         """Classes are renumbered, so that a worker is not sent the names of all."""
         taken = self.labels.take(rows)
         classes, indices = np.unique(taken.indices, return_inverse=True)
@@ -62,7 +62,7 @@ class Pairs:
     def usable_rows(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.matrix.indptr))
 
-    def take(self, rows: np.ndarray) -> "Pairs":
+    def take(self, rows: np.ndarray) -> Pairs:
         return Pairs(self.matrix[rows][:, rows])
 
     def affinity(self, X: np.ndarray, n_pairs: int, rng: np.random.Generator) -> sparse.csr_array:
@@ -102,7 +102,7 @@ class Neighbours:
     def usable_rows(self) -> np.ndarray:
         return np.arange(self.n_rows)
 
-    def take(self, rows: np.ndarray) -> "Neighbours":
+    def take(self, rows: np.ndarray) -> Neighbours:
         return Neighbours(len(rows), self.count)
 
     def affinity(self, X: np.ndarray, n_pairs: int, rng: np.random.Generator) -> sparse.csr_array:

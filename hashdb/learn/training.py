@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from hashdb.arguments import Progress
-from hashdb.features import FeatureMap
-from hashdb.fingerprints import fingerprint
+from hashdb.data.arguments import Progress
+from hashdb.data.vectors import Vectors
 from hashdb.learn.supervision import Supervision
-from hashdb.vectors import Vectors
+from hashdb.model.features import FeatureMap
+from hashdb.model.fingerprints import fingerprint
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_VALUES = 1 << 25

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, pointer, popcount
-from hashdb.jit import helper, kernel
+from hashdb.kernels.intrinsics import address_of, pointer, popcount
+from hashdb.kernels.jit import helper, kernel
 
 _CHUNK = 128
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hashdb.planes import BLOCK_ROWS, scan_tiles
+from hashdb.kernels.planes import BLOCK_ROWS, scan_tiles
 from hashdb.search.searcher import Searcher
 from hashdb.search.zones import head_words
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.codes import code_bytes, unpack
-from hashdb.intrinsics import lowest_bit, popcount
-from hashdb.jit import helper, kernel
-from hashdb.planes import code_tiles, parts
+from hashdb.data.codes import code_bytes, unpack
+from hashdb.kernels.intrinsics import lowest_bit, popcount
+from hashdb.kernels.jit import helper, kernel
+from hashdb.kernels.planes import code_tiles, parts
 from hashdb.search.zones import (
     MAX_ZONES,
     PADDING_BYTES,

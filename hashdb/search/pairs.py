@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from hashdb.arguments import Progress
-from hashdb.codes import as_words
-from hashdb.intrinsics import LANES, address_of, close_lanes, lowest_bit
-from hashdb.jit import kernel
-from hashdb.planes import parts
-from hashdb.threads import map_threads
+from hashdb.data.arguments import Progress
+from hashdb.data.codes import as_words
+from hashdb.kernels.intrinsics import LANES, address_of, close_lanes, lowest_bit
+from hashdb.kernels.jit import kernel
+from hashdb.kernels.planes import parts
+from hashdb.kernels.threads import map_threads
 
 _TASK_COMPARISONS = 1 << 22  # which also bounds the pairs that are held at once
 _MIX = np.uint64(0x9E3779B97F4A7C15)

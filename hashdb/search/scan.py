@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, int64, take_ticket, words
-from hashdb.jit import inlined, kernel
-from hashdb.planes import BLOCK_ROWS, BLOCK_TILES, TILE_BYTES, TILE_ROWS
+from hashdb.kernels.intrinsics import address_of, int64, take_ticket, words
+from hashdb.kernels.jit import inlined, kernel
+from hashdb.kernels.planes import BLOCK_ROWS, BLOCK_TILES, TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import (
     QUERY,
     ROW_BITS,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hashdb.planes import BLOCK_ROWS, TILE_ROWS, code_planes, parts, score_digits
+from hashdb.kernels.planes import BLOCK_ROWS, TILE_ROWS, code_planes, parts, score_digits
+from hashdb.kernels.threads import map_threads, share
 from hashdb.search.scan import GROUP, UNFINISHED, Plan, search
 from hashdb.search.tiles import ROW_BITS
-from hashdb.threads import map_threads, share
 
 _ALLOWED, _TICKETS = map(Plan._fields.index, ("allowed", "tickets"))
 _THREAD_WORK = 125_000  # planes to scan, 100 to 200 microseconds, that repay waking a thread
@@ -26,7 +26,7 @@ class Hits(NamedTuple):
     rows: np.ndarray
     counts: np.ndarray
 
-    def split(self) -> list["Hits"]:
+    def split(self) -> list[Hits]:
         ends = np.cumsum(self.counts).tolist()
         return [
             Hits(self.distances[start:end], self.rows[start:end], self.counts[query : query + 1])
@@ -73,7 +73,7 @@ class Searcher:
         )
         self._plan = np.array(plan)
 
-    def restricted(self, allowed: np.ndarray | None) -> "Searcher":
+    def restricted(self, allowed: np.ndarray | None) -> Searcher:
         """The same searcher for other allowed rows; None keeps these."""
         if allowed is None:
             return self

@@ -16,9 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import add_planes, at_least, int64, lane_number, lowest_bit, pointer, words
-from hashdb.jit import helper, inlined
-from hashdb.planes import TILE_BYTES
+from hashdb.kernels.intrinsics import (
+    add_planes,
+    at_least,
+    int64,
+    lane_number,
+    lowest_bit,
+    pointer,
+    words,
+)
+from hashdb.kernels.jit import helper, inlined
+from hashdb.kernels.planes import TILE_BYTES
 
 ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.intrinsics import (
+from hashdb.kernels.intrinsics import (
     LANES,
     add_planes,
     at_least,
@@ -27,8 +27,8 @@ from hashdb.intrinsics import (
     prefetch,
     words,
 )
-from hashdb.jit import helper, inlined, shared
-from hashdb.planes import TILE_BYTES, TILE_ROWS
+from hashdb.kernels.jit import helper, inlined, shared
+from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS
 from hashdb.search.tiles import ROW_BITS, TILE_WORDS, code_bit, offer
 
 MAX_ZONES = TILE_ROWS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hashdb.codes import code_bytes
-from hashdb.planes import (
+from hashdb.data.codes import code_bytes
+from hashdb.kernels.planes import (
     BLOCK_ROWS,
     BLOCK_TILES,
     TILE_BYTES,

@@ -5,9 +5,9 @@ from typing import Any
 import msgpack
 from xxhash import xxh3_64_intdigest
 
-from hashdb.arguments import brief
+from hashdb.data.arguments import brief
+from hashdb.data.results import Checkpoint
 from hashdb.errors import ConflictError
-from hashdb.results import Checkpoint
 from hashdb.store.header import CHECKPOINTS
 from hashdb.store.snapshot import View
 from hashdb.store.writer import Writer

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from hashdb.labels import Labels
+from hashdb.data.column import Values
+from hashdb.data.labels import Labels
 from hashdb.store.encoding import decode_values, encode_values, gather
 from hashdb.store.header import LABELS, METADATA
 from hashdb.store.snapshot import View
 from hashdb.store.spans import scattered
 from hashdb.store.writer import Writer
-from hashdb.values import Values
 
 
 def block_shift(kind: str | None) -> int:

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import lmdb
 
@@ -33,15 +33,13 @@ from hashdb.store.lockfile import LOCK_FILE
 from hashdb.store.locks import Folder, Gate, identity
 from hashdb.store.snapshot import Snapshot, View
 
-T = TypeVar("T")
-
 _DESCRIPTORS_PER_FILE = 16  # an open environment takes 5; leave most of the limit to the program
 _NEEDS_REOPENING = (lmdb.MapFullError, lmdb.MapResizedError, lmdb.PanicError, lmdb.BadRslotError)
 
 _lock = threading.RLock()  # held to open or close any environment, and across a fork
-_databases: "weakref.WeakValueDictionary[tuple[int, int], Database]" = weakref.WeakValueDictionary()
+_databases: weakref.WeakValueDictionary[tuple[int, int], Database] = weakref.WeakValueDictionary()
 _files: dict[tuple[int, int], DataFile] = {}  # so that no garbage collection closes one unlocked
-_paused_for_fork: list[tuple["Database", DataFile | None]] = []
+_paused_for_fork: list[tuple[Database, DataFile | None]] = []
 
 
 class Database:
@@ -57,7 +55,7 @@ class Database:
         self._snapshot: Snapshot | None = None
         weakref.finalize(self, _on_collected, self.folder.identity).atexit = False
 
-    def read(self, function: Callable[..., T], *arguments: Any) -> T:
+    def read[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function(view, *arguments)` on the newest commit.
 
         It must return no pointer into the map.
@@ -68,7 +66,7 @@ class Database:
         """Put values, or delete those that are None, atomically and durably."""
         self.use(_commit, changes)
 
-    def writing(self, begin: Callable[["Database"], T]) -> AbstractContextManager[T]:
+    def writing[T](self, begin: Callable[[Database], T]) -> AbstractContextManager[T]:
         """A `with` block that holds the writer's lock and gives `begin(self)`."""
 
         def settle_and_begin() -> T:
@@ -78,7 +76,7 @@ class Database:
         with system_errors(self.path):
             return self.folder.writing(settle_and_begin)
 
-    def use(self, action: Callable[..., T], *arguments: Any) -> T:
+    def use[T](self, action: Callable[..., T], *arguments: Any) -> T:
         """Call `action(file, *arguments)` while the file is open, growing the map as needed."""
         room, outer = 0, None
         while True:
@@ -161,7 +159,7 @@ class Database:
                 self.closed = True
                 self.folder.close()
 
-    def _read(self, file: DataFile, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _read[T](self, file: DataFile, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         with file.env.begin(None, None, False, True) as txn:
             return function(self.view(file, txn), *arguments)
 
@@ -189,13 +187,13 @@ class Pin:
         self._view: View | None = None
         self._commit: int | None = None
 
-    def __enter__(self) -> "Pin":
+    def __enter__(self) -> Pin:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.drop()
 
-    def read(self, function: Callable[..., T], *arguments: Any) -> T:
+    def read[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return self._database.use(lambda file: function(self._hold(file), *arguments))
 
     def drop(self) -> None:

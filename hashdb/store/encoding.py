@@ -11,11 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from hashdb.labels import factorize
-from hashdb.planes import TILE_BYTES, TILE_ROWS, number_tiles, parts, tile_numbers
+from hashdb.data.column import DTYPES, Values
+from hashdb.data.labels import factorize
+from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, number_tiles, parts, tile_numbers
 from hashdb.store.blocks import corrupt
 from hashdb.store.kernels import HEAD_BYTES, MISSING, WRONG_KIND, gather_values, join_texts
-from hashdb.values import DTYPES, Values
 
 
 def to_keys(numbers: np.ndarray) -> np.ndarray:

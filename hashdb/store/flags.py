@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hashdb.planes import TILE_BYTES, TILE_ROWS, parts
+from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, parts
 from hashdb.store.header import DELETED
 from hashdb.store.kernels import copy_rows
 from hashdb.store.snapshot import View

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from hashdb.codes import MAX_BITS
+from hashdb.data.codes import MAX_BITS
+from hashdb.data.column import DTYPES
+from hashdb.data.row_fields import MAX_LABELS_PER_ROW
 from hashdb.errors import FormatVersionError
-from hashdb.planes import BLOCK_ROWS, parts
+from hashdb.kernels.planes import BLOCK_ROWS, parts
 from hashdb.store.blocks import HEADER_KEY, corrupt, frame, unframe
-from hashdb.values import DTYPES
 
 FORMAT_VERSION = 1
 MAX_ROWS = 4_000_000_000  # row numbers are 32 bits
-MAX_LABELS_PER_ROW = 1024
 _KINDS = tuple(DTYPES)
 _MAX_CHANGES = 6
 
@@ -35,7 +35,7 @@ class Series(NamedTuple):
     n_bytes: int = 0
     changes: tuple[tuple[int, int, int], ...] = ()
 
-    def changed(self, commit: int, block: int, growth: int) -> "Series":
+    def changed(self, commit: int, block: int, growth: int) -> Series:
         changes, first, last = self.changes, block, block
         if changes and (changes[-1][0] == commit or changes[-1][1:] == (block, block)):
             first, last = min(changes[-1][1], block), max(changes[-1][2], block)
@@ -74,7 +74,7 @@ class Header:
     def n_live(self) -> int:
         return self.n_rows - self.n_deleted
 
-    def copy(self) -> "Header":
+    def copy(self) -> Header:
         return replace(self, columns=dict(self.columns), series=dict(self.series))
 
     def encode(self) -> bytearray:
@@ -96,7 +96,7 @@ def decode_header(value: Any) -> Header:
         header.series = {name: Series._make(entry) for name, entry in header.series.items()}
         if version == FORMAT_VERSION and len(fields) == len(vars(header)) and _is_sound(header):
             return header
-    except (ValueError, TypeError, AttributeError, msgpack.UnpackException):
+    except ValueError, TypeError, AttributeError, msgpack.UnpackException:
         pass
     raise corrupt("the header is malformed")
 

@@ -5,9 +5,9 @@
 
 import numpy as np
 
-from hashdb.intrinsics import address_of, at_least, int64, lane_number, pointer, words
-from hashdb.jit import helper, kernel
-from hashdb.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
+from hashdb.kernels.intrinsics import address_of, at_least, int64, lane_number, pointer, words
+from hashdb.kernels.jit import helper, kernel
+from hashdb.kernels.planes import BLOCK_ROWS, TILE_BYTES, TILE_ROWS
 
 # A value block starts with these int64 fields; `store.encoding` describes the rest.
 N_ROWS, N_ENTRIES, N_DIGITS, IS_TEXT = range(4)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.filters import LABEL_FIELD, Among, Between, Combined, Filter, Not
+from hashdb.data.column import DTYPES
+from hashdb.data.filters import LABEL_FIELD, Among, Between, Combined, Filter, Not
 from hashdb.store.blocks import corrupt
 from hashdb.store.columns import block_shift, read_column
 from hashdb.store.encoding import to_keys
@@ -13,7 +14,6 @@ from hashdb.store.flags import bitmap_words, live_bitmap, to_bitmap
 from hashdb.store.header import LABELS, METADATA, Header
 from hashdb.store.kernels import WRONG_KIND, mark_ranges
 from hashdb.store.snapshot import View
-from hashdb.values import DTYPES
 
 _FEW_VALUES = 128  # beyond this, reading the column beats one comparison for each value
 _CHUNK_ROWS = 1 << 16

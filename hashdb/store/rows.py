@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from hashdb.codes import code_bytes
-from hashdb.results import Rows
+from hashdb.data.codes import code_bytes
+from hashdb.data.results import Rows
 from hashdb.store.arrays import append_codes, append_vectors, read_codes, read_vectors
 from hashdb.store.columns import read_labels, read_metadata, write_column, write_labels
 from hashdb.store.flags import bitmap_rows, read_flags, set_flags

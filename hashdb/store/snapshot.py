@@ -1,21 +1,19 @@
 """Reading one commit: its header, and where its blocks lie in the memory map."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from hashdb.store.blocks import block_key, corrupt, unframe
 from hashdb.store.header import SPARSE, Header, Series
 
-T = TypeVar("T")
-
 _EMPTY_BLOCK = np.zeros(4096, np.uint8)
 EMPTY = _EMPTY_BLOCK.ctypes.data  # what a block that a sparse series leaves out reads as
 _NO_SERIES = Series(-1, 0)
 
 
-class Table:
+class BlockTable:
     """The address and size of each block of a series, filled in as blocks are first verified.
 
     The address 0 means not yet. One more entry, EMPTY, stands for all blocks past the end.
@@ -23,7 +21,7 @@ class Table:
 
     __slots__ = ("addresses", "complete", "series", "sizes")
 
-    def __init__(self, series: Series, older: "Table | None") -> None:
+    def __init__(self, series: Series, older: BlockTable | None) -> None:
         self.series, self.complete = series, False
         self.addresses, self.sizes = np.zeros((2, series.n_blocks + 1), np.int64)
         if older is not None and older.series.number == series.number:
@@ -43,11 +41,11 @@ class Snapshot:
     Its addresses are valid only inside a transaction with the same `txn_id`.
     """
 
-    def __init__(self, txn_id: int, header: Header, older: "Snapshot | None") -> None:
+    def __init__(self, txn_id: int, header: Header, older: Snapshot | None) -> None:
         self.txn_id, self.header = txn_id, header
         self.derived: dict[Any, Any] = {}
         self.lasting: dict[str, Any] = older.lasting if older else {}  # shared by all commits
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, BlockTable] = {}
         if older is not None and older.txn_id < txn_id:
             self.tables = {
                 name: table for name, table in older.tables.copy().items() if name in header.series
@@ -62,7 +60,7 @@ class View:
     def __init__(self, txn: Any, snapshot: Snapshot) -> None:
         self.txn, self.snapshot, self.header = txn, snapshot, snapshot.header
 
-    def once(self, derive: Callable[["View"], T]) -> T:
+    def once[T](self, derive: Callable[[View], T]) -> T:
         """`derive(self)`, computed once for each commit."""
         derived = self.snapshot.derived
         if derive not in derived:
@@ -73,12 +71,12 @@ class View:
         """A copy of one verified block."""
         return read_block(self.txn, name, self.header.series.get(name), block)
 
-    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> Table:
+    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> BlockTable:
         """A series' table, with at least the given blocks filled in."""
         series = self.header.series.get(name, _NO_SERIES)
         table = self.snapshot.tables.get(name)
         if table is None or (table.series is not series and table.series != series):
-            table = self.snapshot.tables[name] = Table(series, table)
+            table = self.snapshot.tables[name] = BlockTable(series, table)
         if table.complete:
             return table
         if isinstance(blocks, slice):

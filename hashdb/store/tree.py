@@ -55,7 +55,7 @@ def _look(descriptor: int) -> str | None:
         seen.add(number)
         try:
             children, last_page = _references(page, kind, end)
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             return f"page {number} is malformed"
         if (last_page + 1) * page_bytes > size:
             return cut

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hashdb import Encoder, HashIndex
-from hashdb.features import FeatureMap, Layer
 from hashdb.ingestion import read_files
+from hashdb.model.features import FeatureMap, Layer
 
 X = np.random.default_rng(0).normal(size=(40, 4)).round(4).astype(np.float32)
 FIELDS = pd.DataFrame(

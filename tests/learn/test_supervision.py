@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
+from hashdb.data.vectors import Vectors
 from hashdb.learn import supervision as module
 from hashdb.learn.subsets import draw_subsets
 from hashdb.learn.supervision import Neighbours, parse_supervision
 from hashdb.learn.training import Training
-from hashdb.vectors import Vectors
 from tests.learn.cases import blobs
 
 X = np.random.default_rng(0).standard_normal((60, 3), np.float32)

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestCentroid
 from threadpoolctl import threadpool_limits
 
 from hashdb import LSH
-from tests.scoring.reference import distances, hits
+from tests.quality.reference import distances, hits
 from tools.datasets import Dataset
 from tools.experiments import baselines, panels
 from tools.experiments.catalogue import EXPERIMENTS

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from hashdb import HashIndex, ReadOnlyError, UnknownIdError
-from hashdb.fields import MAX_COLUMNS, MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS
-from hashdb.filters import MAX_CONDITIONS, MAX_DEPTH
+from hashdb.data.filters import MAX_CONDITIONS, MAX_DEPTH
+from hashdb.data.row_fields import MAX_COLUMNS, MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS
 from hashdb.store import writer
 from tests.trust.support import holds
 from tools import workload
@@ -186,7 +186,7 @@ def test_other_bad_calls(index, given, error, message):
 
 def test_a_bad_last_row_refuses_a_batch_that_was_partly_staged(index, contents, monkeypatch):
     monkeypatch.setattr(writer, "STAGE_BYTES", 1000)
-    monkeypatch.setattr("hashdb.writes.chunk_rows", lambda *_: 2048)
+    monkeypatch.setattr("hashdb.operations.add.chunk_rows", lambda *_: 2048)
     vectors = VECTORS.copy()
     vectors[-1, 0] = np.nan
     with pytest.raises(ValueError, match=f"row {len(vectors) - 1} holds NaN"):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from hashdb import HashIndex, IndexNotFoundError
-from hashdb.planes import BLOCK_ROWS
+from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.store import writer
 from hashdb.store.rows import delete_rows
 from tests.trust.support import holds, in_child, plan
@@ -200,7 +200,7 @@ def test_the_step_harness_notices_a_store_that_commits_in_pieces(path, contents,
         delete_rows(self, rows)
         self.commit()
 
-    monkeypatch.setattr("hashdb.writes.delete_rows", commit_early)
+    monkeypatch.setattr("hashdb.operations.add.delete_rows", commit_early)
     with pytest.raises(BrokenPromise, match="rows are there"):
         kill_at_each_step(path, contents, plan("upsert", contents))
 

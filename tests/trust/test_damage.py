@@ -22,7 +22,7 @@ from hashdb import (
     IndexNotFoundError,
     zoning,
 )
-from hashdb.planes import BLOCK_ROWS
+from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.store.blocks import FRAME_BYTES, HEADER_KEY, block_key, frame, unframe
 from hashdb.store.header import FORMAT_VERSION, decode_header
 from tests.trust.support import holds, in_child, plan

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 )
 
 from hashdb import DuplicateIdError, HashIndex, zoning
-from hashdb.planes import BLOCK_ROWS
+from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.store import writer
 from tests.search.reference import COMPARISONS
 from tools.workload import MODEL_BITS, VECTORS, model, prune_report

@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from hashdb.threads import map_threads
+from hashdb.kernels.threads import map_threads
 from tools.bench.data import random_codes, stored
 from tools.bench.peer_faiss import compare_radius, compare_top_k, flat_index
 from tools.bench.timing import (

@@ -9,11 +9,11 @@ import argparse
 import numpy as np
 
 from hashdb import ILH
-from hashdb.codes import unpack
-from hashdb.jit import kernel
-from hashdb.labels import parse_labels
-from hashdb.prune import select_bits_greedily
-from hashdb.threads import core_count, map_threads
+from hashdb.data.codes import unpack
+from hashdb.data.labels import parse_labels
+from hashdb.kernels.jit import kernel
+from hashdb.kernels.threads import core_count, map_threads
+from hashdb.quality.pruning import select_bits_greedily
 from tools.bench.timing import describe_machine, duration, once, ratio, row, table
 from tools.datasets import fashion_mnist
 

@@ -6,7 +6,7 @@ import time
 from importlib.metadata import version
 from itertools import cycle, islice
 
-from hashdb.threads import core_count
+from hashdb.kernels.threads import core_count
 
 THREADS = core_count()
 _ROUNDS = 3

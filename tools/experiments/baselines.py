@@ -10,7 +10,7 @@ from sklearn.manifold import spectral_embedding
 from sklearn.neighbors import kneighbors_graph
 
 from hashdb import ITQ
-from hashdb.codes import unpack
+from hashdb.data.codes import unpack
 from hashdb.learn.solvers import coordinate_sweep, signs
 from tools.experiments.tasks import Encode
 

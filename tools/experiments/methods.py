@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from hashdb import ILH, ITQ, KSH, LSH, PCAHash
-from hashdb.labels import parse_labels
+from hashdb.data.labels import parse_labels
 from hashdb.learn.ensemble import Procedure
 from hashdb.learn.supervision import parse_supervision
-from hashdb.prune import sample_size, select_bits_greedily
+from hashdb.quality.pruning import sample_size, select_bits_greedily
 from tools.experiments import baselines
 from tools.experiments.tasks import MOST_BITS, Codes, Task
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.svm import SVC
 
-from hashdb.codes import unpack
+from hashdb.data.codes import unpack
 from hashdb.learn.ensemble import Procedure, make_problem
 from hashdb.learn.solvers import SOLVERS, Problem, Solution, objective, signs
 from hashdb.learn.supervision import parse_supervision

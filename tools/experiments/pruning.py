@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hashdb.labels import parse_labels
-from hashdb.scoring.ranking import precision
-from hashdb.scoring.truth import by_labels
-from hashdb.threads import core_count
+from hashdb.data.labels import parse_labels
+from hashdb.kernels.threads import core_count
+from hashdb.quality.ranking import precision
+from hashdb.quality.truth import by_labels
 from tools.experiments.methods import greedy_bits, pool, precisions
 from tools.experiments.panels import Panel
 from tools.experiments.tasks import MOST_BITS, N_QUERIES, Setup, Task, by_class, deformed

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.decomposition import PCA
 
-from hashdb.codes import select_bits
-from hashdb.labels import parse_labels
-from hashdb.scoring import ranking
-from hashdb.scoring.truth import Queries, by_labels
-from hashdb.threads import core_count
+from hashdb.data.codes import select_bits
+from hashdb.data.labels import parse_labels
+from hashdb.kernels.threads import core_count
+from hashdb.quality import ranking
+from hashdb.quality.truth import Queries, by_labels
 from tools.datasets import Dataset, deformed_fashion, fashion_mnist
 
 FEATURES = 64
@@ -57,7 +57,7 @@ class Codes(NamedTuple):
     queries: np.ndarray
     selectors: np.ndarray
 
-    def select(self, bits: Sequence[int]) -> "Codes":
+    def select(self, bits: Sequence[int]) -> Codes:
         return Codes(*(select_bits(codes, list(bits)) for codes in self))
 
 

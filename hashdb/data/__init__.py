@@ -1,0 +1,1 @@
+"""The checked forms of what users pass, and of what they get back."""

@@ -1,0 +1,1 @@
+"""Compiling and running machine code, and the bit planes that it works on."""

@@ -1,0 +1,1 @@
+"""What the methods of `HashIndex` do, one file for each verb."""

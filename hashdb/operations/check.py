@@ -1,0 +1,82 @@
+"""Verify an index: LMDB's pages, every block's checksum, and that the parts agree."""
+
+import numpy as np
+
+from hashdb.data.arguments import Progress, brief
+from hashdb.model.encoder import Encoder
+from hashdb.operations.get import count_rows
+from hashdb.search.organise import zone_rows
+from hashdb.store.arrays import read_code_range
+from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, corrupt
+from hashdb.store.database import Database, Pin
+from hashdb.store.flags import live_bitmap
+from hashdb.store.header import MODEL, ZONES, Header, decode_header
+from hashdb.store.ids import find_rows, read_ids
+from hashdb.store.pages import verify_pages
+from hashdb.store.rows import row_chunks
+from hashdb.store.snapshot import View
+from hashdb.store.writer import stray_keys
+
+_BLOCKS_AT_ONCE = 256
+
+
+def verify(database: Database, progress: Progress | None) -> None:
+    verify_pages(database)
+    with Pin(database) as pin:
+        header = pin.read(_verify_header)
+        total, done = sum(series.n_bytes for series in header.series.values()), 0
+        for name, series in header.series.items():
+            found = 0
+            for first in range(0, series.n_blocks, _BLOCKS_AT_ONCE):
+                found += pin.read(_verify_blocks, name, range(first, first + _BLOCKS_AT_ONCE))
+                if progress:
+                    progress("checking blocks", done + found, total)
+            if found != series.n_bytes:
+                raise corrupt(f"{name} has {found} bytes instead of {series.n_bytes}")
+            done += found
+        live = pin.read(live_bitmap)
+        if count_rows(live) != header.n_live:
+            raise corrupt(f"{count_rows(live)} rows are live, but the header says {header.n_live}")
+        for rows in row_chunks(live, 1 << 20):
+            pin.read(_verify_ids, rows)
+            if progress:
+                progress("checking ids", int(rows[-1]) + 1, header.n_rows)
+        for position in range(len(header.zones)):
+            pin.read(_verify_zones, position)
+
+
+def _verify_header(view: View) -> Header:
+    header = decode_header(view.txn.get(HEADER_KEY))
+    if view.txn.get(STAGED_KEY) is None and (strays := stray_keys(view)):
+        raise corrupt(f"the key {strays[0].hex()} belongs to nothing")
+    if MODEL in header.series:
+        Encoder.from_bytes(view.block(MODEL, 0) or b"")
+    return header
+
+
+def _verify_blocks(view: View, name: str, blocks: range) -> int:
+    return sum(len(view.block(name, block) or b"") for block in blocks)
+
+
+def _verify_ids(view: View, rows: np.ndarray) -> None:
+    ids = read_ids(view, rows)
+    if (lost := find_rows(view, ids) != rows).any():
+        raise corrupt(f"the id lookup does not lead to id {brief(ids[lost.argmax()])}")
+
+
+def _verify_zones(view: View, position: int) -> None:
+    """Each row is in the zones once, with its own code."""
+    header, name = view.header, f"{ZONES}{position}"
+    start, n_bits = sum(header.zones[:position]), header.n_bits
+    codes = read_code_range(view, start, start + header.zones[position])
+    times_seen = np.zeros(len(codes), np.int64)
+    for number in range(header.series[name].n_blocks):
+        block = view.block(name, number) or b""
+        found, rows = zone_rows(block, n_bits)
+        rows -= start
+        inside = ((rows >= 0) & (rows < len(codes))).all()
+        if not inside or not np.array_equal(found, codes[rows]):
+            raise corrupt(f"block {number} of {name} differs from the codes")
+        np.add.at(times_seen, rows, 1)
+    if (times_seen != 1).any():
+        raise corrupt(f"{name} does not hold each of its rows once")
