@@ -12,19 +12,18 @@ from hashdb.data.results import Checkpoint, Rows, SearchResult
 from hashdb.errors import ClosedIndexError, ReadOnlyError
 from hashdb.kernels.threads import core_count
 from hashdb.model.encoder import Encoder, as_encoder
-from hashdb.operations import add, delete, get, optimize, reencode, search, update
+from hashdb.operations import add, backup, delete, get, optimize, reencode, search, update
 from hashdb.operations.add import NewRows
 from hashdb.operations.check import verify
 from hashdb.operations.create import DEFAULT_BITS, first_header, fit_model
 from hashdb.operations.rerank import parse_reordering
 from hashdb.operations.stored_model import read_model, require_model, write_model
-from hashdb.operations.zones import organise
+from hashdb.operations.upkeep import organise
 from hashdb.store import folders
 from hashdb.store.checkpoints import read_checkpoint, write_checkpoint
 from hashdb.store.database import Database, Pin, attach
 from hashdb.store.datafile import Access, DataFile
 from hashdb.store.header import Header
-from hashdb.store.pages import verify_pages
 from hashdb.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -137,7 +136,7 @@ class HashIndex:
         ):
             add.insert(writer, batch, False, index._threads, progress)
             writer.commit()
-            organise(writer, thorough=True, progress=progress)
+            organise(writer, index._threads, thorough=True, progress=progress)
         return cls.open(path, threads=threads)
 
     def close(self) -> None:
@@ -396,14 +395,14 @@ class HashIndex:
         if dry_run:
             return choose()
         with self._writing() as writer:
-            return apply_prune(writer, choose(), progress)
+            return apply_prune(writer, choose(), self._threads, progress)
 
     def apply_prune(self, report: PruneReport, *, progress: Progress | None = None) -> PruneReport:
         """Carry out what a dry run chose."""
         from hashdb.operations.prune import apply_prune
 
         with self._writing() as writer:
-            return apply_prune(writer, report, progress)
+            return apply_prune(writer, report, self._threads, progress)
 
     def reencode(
         self, model: Any, vectors: Any = None, *, progress: Progress | None = None
@@ -413,7 +412,7 @@ class HashIndex:
         with self._writing() as writer:
             reencode.reencode(writer, encoder, vectors, self._threads, progress)
             writer.commit()
-            organise(writer, thorough=True, progress=progress)
+            organise(writer, self._threads, thorough=True, progress=progress)
 
     def optimize(self, *, progress: Progress | None = None) -> None:
         """Reclaim deleted rows for reuse, and organise the index for search."""
@@ -421,7 +420,7 @@ class HashIndex:
             if writer.header.n_deleted:
                 optimize.reclaim(writer, progress)
                 writer.commit()
-            organise(writer, thorough=True, progress=progress)
+            organise(writer, self._threads, thorough=True, progress=progress)
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify everything that is stored; CorruptIndexError names the first damage."""
@@ -429,19 +428,16 @@ class HashIndex:
 
     def backup(self, dest: PathLike, *, progress: Progress | None = None) -> None:
         """Write a compact, verified copy to a new path while the index stays in use."""
-        database = self._open_database()
-        with folders.drafting(_absolute(dest)) as draft:
-            verify_pages(database)
-            folders.copy_database(database, draft)
+
+        def check_copy(draft: Path) -> None:
             with self.open(draft, immutable=True) as copy:
                 copy.check(progress=progress)
 
+        backup.backup(self._open_database(), _absolute(dest), check_copy)
+
     def vacuum(self) -> None:
         """Give free space back to the file system. Refused while another process has the index."""
-        database = self._writable_database()
-        verify_pages(database)
-        with database.writing(lambda _: None):
-            folders.shrink_database(database)
+        backup.vacuum(self._writable_database())
 
     def _insert(
         self,
@@ -459,7 +455,7 @@ class HashIndex:
             ids = add.insert(writer, batch, replace, self._threads, progress)
             writer.commit()
             if not defer:
-                organise(writer, progress=progress)
+                organise(writer, self._threads, progress=progress)
             return ids
 
     def _open_database(self) -> Database:

@@ -21,8 +21,9 @@ from unittest import mock
 
 import numpy as np
 
-from hashdb import HashIndex, zoning
+from hashdb import HashIndex
 from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import zones as zoning
 from hashdb.store import writer
 from tools import workload
 from tools.workload import Contents, Write, read_hits, read_rows, writes

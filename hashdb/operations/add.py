@@ -23,7 +23,7 @@ from hashdb.data.vectors import Vectors, parse_vectors
 from hashdb.errors import DuplicateIdError
 from hashdb.kernels.threads import map_threads
 from hashdb.model.encoder import TASK_ROWS, Encoder
-from hashdb.operations.stored_model import current_codes, read_model, require_model
+from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
 from hashdb.store.columns import read_column, write_column
 from hashdb.store.flags import live_bitmap
 from hashdb.store.header import METADATA, Header
@@ -63,6 +63,7 @@ def parse_batch(
         raise ValueError("pass either vectors as X or codes=, not both")
     vectors, single = (None, False) if X is None else parse_vectors(X, header.n_features or None)
     if codes is not None:
+        require_codes(header)
         codes, single = parse_codes(codes, header.n_bits, header.original_bits)
     size = len(codes) if vectors is None else len(vectors)
     if codes is not None and len(codes) != size:
@@ -78,7 +79,8 @@ def parse_rows(header: Header, rows: Rows) -> NewRows:
     if not isinstance(rows, Rows):
         raise TypeError(f"add_rows takes Rows, as get and batches give, got {brief(rows)}")
     vectors = rows.vectors if header.keep_vectors else None
-    batch = parse_batch(header, vectors, rows.codes, rows.ids, rows.label_sets, None, None)
+    codes = rows.codes if header.n_bits and rows.codes.shape[1] else None
+    batch = parse_batch(header, vectors, codes, rows.ids, rows.label_sets, None, None)
     fields = {name: Field(values, None) for name, values in rows.columns.items()}
     return replace(batch, fields=fields, trained=rows.trained, model_digest=rows.model_digest)
 
@@ -91,7 +93,7 @@ def insert(
     model = read(lambda view: view.once(read_model))
     if batch.size and model is not None and batch.model_digest not in (None, model.digest):
         raise ValueError("the rows' codes come from another model; add their vectors instead")
-    if batch.vectors is not None and batch.codes is None:
+    if batch.vectors is not None and batch.codes is None and header.n_bits:
         require_model(model)
     if batch.vectors is not None and model is not None:
         model.parse(batch.vectors)
@@ -187,7 +189,9 @@ def encoded_rows(
         trained = np.zeros(len(rows), bool) if batch.trained is None else batch.trained[rows]
         if batch.vectors is not None and header.keep_vectors:
             vectors = _read(batch, rows)
-        if batch.codes is None:
+        if not header.n_bits:
+            codes = np.empty((len(rows), 0), np.uint8)
+        elif batch.codes is None:
             codes, trained = _encode(batch, rows, require_model(model), threads)
         else:
             codes = current_codes(batch.codes.take(rows, axis=0), header, rows)

@@ -6,8 +6,8 @@ from hashdb.data.arguments import Progress, brief
 from hashdb.model.encoder import Encoder
 from hashdb.operations.get import count_rows
 from hashdb.search.organise import zone_rows
-from hashdb.store.arrays import read_code_range
 from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, corrupt
+from hashdb.store.codes import read_code_range
 from hashdb.store.database import Database, Pin
 from hashdb.store.flags import live_bitmap
 from hashdb.store.header import MODEL, ZONES, Header, decode_header

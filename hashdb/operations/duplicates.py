@@ -12,12 +12,13 @@ from hashdb.data.column import kind_of
 from hashdb.operations.stored_model import read_model
 from hashdb.search.links import link, link_close_vectors, roots
 from hashdb.search.pairs import close_pairs
-from hashdb.store.arrays import read_code_range, read_vectors, vector_addresses
+from hashdb.store.codes import read_code_range
 from hashdb.store.database import Pin
 from hashdb.store.flags import bitmap_rows, live_bitmap
 from hashdb.store.ids import read_ids
 from hashdb.store.rows import chunk_rows
 from hashdb.store.snapshot import View
+from hashdb.store.vectors import read_vectors, vector_addresses
 
 MAX_PAIRS = 50_000_000
 _AXES, _AXIS_SAMPLE = 16, 128

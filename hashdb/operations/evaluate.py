@@ -13,7 +13,7 @@ from hashdb.operations.search import query_codes
 from hashdb.quality import precision
 from hashdb.quality.histograms import Base
 from hashdb.quality.truth import require_kind
-from hashdb.store.arrays import code_blocks
+from hashdb.store.codes import code_blocks
 from hashdb.store.columns import read_labels
 from hashdb.store.database import Pin
 from hashdb.store.flags import live_bitmap

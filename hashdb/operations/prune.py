@@ -15,9 +15,9 @@ from hashdb.model.encoder import Encoder
 from hashdb.operations.get import sample_rows
 from hashdb.operations.reencode import spans, start_codes
 from hashdb.operations.stored_model import current_codes, model_digest, read_model, write_model
-from hashdb.operations.zones import organise
+from hashdb.operations.upkeep import organise
 from hashdb.quality.pruning import PruneReport, plan_prune, sample_size
-from hashdb.store.arrays import append_codes, read_code_range, read_codes
+from hashdb.store.codes import append_codes, read_code_range, read_codes
 from hashdb.store.columns import read_labels
 from hashdb.store.database import Pin
 from hashdb.store.flags import read_flags
@@ -25,7 +25,9 @@ from hashdb.store.header import TRAINED, Header
 from hashdb.store.writer import Writer
 
 
-def apply_prune(writer: Writer, report: PruneReport, progress: Progress | None) -> PruneReport:
+def apply_prune(
+    writer: Writer, report: PruneReport, threads: int, progress: Progress | None
+) -> PruneReport:
     """Shorten the model and every code to the report's bits, and commit."""
     if not hasattr(report, "kept_bits"):
         raise TypeError(f"apply_prune takes the report of a dry run, got {brief(report)}")
@@ -52,7 +54,7 @@ def apply_prune(writer: Writer, report: PruneReport, progress: Progress | None) 
         codes = read(read_code_range, rows.start, rows.stop)
         append_codes(writer, rows.start, select_bits(codes, bits))
     writer.commit()
-    organise(writer, thorough=True, progress=progress)
+    organise(writer, threads, thorough=True, progress=progress)
     return replace(report, applied=True)
 
 

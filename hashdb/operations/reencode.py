@@ -12,12 +12,13 @@ from hashdb.data.row_fields import parse_ids
 from hashdb.model.encoder import Encoder
 from hashdb.operations.stored_model import read_model, write_model
 from hashdb.operations.zones import drop_zones
-from hashdb.store.arrays import append_codes, append_vectors, read_vectors
+from hashdb.store.codes import append_codes
 from hashdb.store.database import system_errors
 from hashdb.store.flags import bitmap_rows, live_bitmap, set_flags
 from hashdb.store.header import CODES, TRAINED, VECTORS
 from hashdb.store.ids import NOT_FOUND, find_rows, read_ids
 from hashdb.store.rows import chunk_rows
+from hashdb.store.vectors import append_vectors, read_vectors
 from hashdb.store.writer import Writer
 
 

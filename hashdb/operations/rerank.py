@@ -9,8 +9,9 @@ from hashdb.data.vectors import parse_vectors
 from hashdb.kernels.intrinsics import address_of, pointer
 from hashdb.kernels.jit import kernel, summing_helper
 from hashdb.operations.stored_model import read_model, require_model
-from hashdb.store.arrays import read_codes, vector_addresses
+from hashdb.store.codes import read_codes
 from hashdb.store.snapshot import View
+from hashdb.store.vectors import vector_addresses
 
 METRICS = ("l2", "cosine", "ip")
 _L2, _COSINE = 0, 1

@@ -8,20 +8,15 @@ import numpy as np
 from hashdb.data.arguments import brief
 from hashdb.data.codes import parse_codes
 from hashdb.data.results import SearchResult, as_dicts
-from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.operations.get import count_rows, selected_rows
+from hashdb.operations.hamming import codes_within, nearest_codes
 from hashdb.operations.rerank import Reordering, reorder
 from hashdb.operations.stored_model import current_codes, read_model, require_model
-from hashdb.operations.zones import zone_table
-from hashdb.search.searcher import Hits, Searcher, finish, no_hits, within
-from hashdb.store.arrays import code_blocks, read_codes, read_vectors
+from hashdb.store.codes import read_codes
 from hashdb.store.columns import read_labels, read_metadata
-from hashdb.store.flags import live_bitmap
 from hashdb.store.ids import read_ids
 from hashdb.store.snapshot import View
-
-_ZONE_SHARE = 8  # zones serve filters that keep at least one row in this many
-_ROWS_PER_HIT = 400  # and a k of at most one row in this many
+from hashdb.store.vectors import read_vectors
 
 
 def search(
@@ -38,12 +33,7 @@ def search(
     queries, single = query_codes(view, Q, codes, threads)
     allowed, n_allowed = _allowed(view, where, ids)
     width = min(k if reordering is None else max(k, reordering.candidates), n_allowed)
-    if width and len(queries):
-        zoned = width * _ROWS_PER_HIT <= n_allowed and _zones_may_pay(view, n_allowed)
-        hits = _nearest(view, zoned, allowed, queries, width, view.header.n_bits, threads)
-        distances, rows, _ = hits
-    else:
-        distances, rows, _ = no_hits(0)
+    distances, rows, _ = nearest_codes(view, queries, width, allowed, n_allowed, threads)
     scores = None
     if reordering is not None:
         order, scores = reorder(view, Q, rows.reshape(len(queries), width), k, reordering)
@@ -66,12 +56,7 @@ def search_radius(
 ) -> SearchResult | list[SearchResult]:
     queries, single = query_codes(view, Q, codes, threads)
     allowed, n_allowed = _allowed(view, where, ids)
-    radius = min(radius, view.header.n_bits)
-
-    def find(some: np.ndarray, k: int) -> Hits:
-        return _nearest(view, _zones_may_pay(view, n_allowed), allowed, some, k, radius, threads)
-
-    hits = within(find, queries, n_allowed) if n_allowed and len(queries) else no_hits(len(queries))
+    hits = codes_within(view, queries, radius, allowed, n_allowed, threads)
     found = read_ids(view, hits.rows)
     included = {name: _INCLUDES[name](view, hits.rows) for name in include}
     if single:
@@ -114,43 +99,6 @@ def _allowed(view: View, where: Any, ids: Any) -> tuple[np.ndarray | None, int]:
         return None, view.header.n_live
     allowed = selected_rows(view, where, ids)
     return allowed, count_rows(allowed)
-
-
-def _zones_may_pay(view: View, n_allowed: int) -> bool:
-    return bool(view.header.zones) and n_allowed * _ZONE_SHARE >= view.header.n_rows
-
-
-def _nearest(
-    view: View,
-    zoned: bool,
-    allowed: np.ndarray | None,
-    codes: np.ndarray,
-    k: int,
-    radius: int,
-    threads: int,
-) -> Hits:
-    searcher = view.once(_zone_searcher if zoned else _flat_searcher).restricted(allowed)
-    hits = searcher.nearest(codes, k, radius, threads)
-    if not zoned or len(hits.rows) == k * len(codes):
-        return hits
-    return finish(
-        hits, codes, lambda some: _nearest(view, False, allowed, some, k, radius, threads)
-    )
-
-
-def _flat_searcher(view: View) -> Searcher:
-    header = view.header
-    return Searcher(header.n_bits, header.n_rows, code_blocks(view, slice(0, None)), _live(view))
-
-
-def _zone_searcher(view: View) -> Searcher:
-    header, zoned_rows = view.header, sum(view.header.zones)
-    blocks = code_blocks(view, slice(zoned_rows // BLOCK_ROWS, None))
-    return Searcher(header.n_bits, header.n_rows, blocks, _live(view), zone_table(view), zoned_rows)
-
-
-def _live(view: View) -> np.ndarray | None:
-    return view.once(live_bitmap) if view.header.n_deleted else None
 
 
 def _as_batch(result: SearchResult, n_queries: int, width: int) -> SearchResult:

@@ -11,9 +11,8 @@ from hashdb.data.filters import LABEL_FIELD, has_value, is_one_of
 from hashdb.operations.get import count_rows, sample_rows
 from hashdb.operations.stored_model import read_model
 from hashdb.quality import precision
-from hashdb.store.arrays import read_codes
+from hashdb.store.codes import read_codes
 from hashdb.store.flags import live_bitmap
-from hashdb.store.header import FORMAT_VERSION
 from hashdb.store.matching import label_series, mark_column
 from hashdb.store.snapshot import View
 
@@ -36,7 +35,9 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         "label_kind": header.label_kind,
         "multi_label": header.multi_label,
         "columns": dict(header.columns),
-        "keep_vectors": header.keep_vectors,
+        "metric": header.metric,
+        "keep_vectors": header.keep_vectors
+        and (header.vector_type == "float32" or header.vector_type),
         "model": model
         and {
             "name": model.name,
@@ -46,11 +47,11 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         },
         "unseen_label_rows": _unseen_label_rows(view, model.classes) if model else 0,
         "zoned_rows": sum(header.zones),
-        "format_version": FORMAT_VERSION,
+        "format_version": header.version,
         "file_bytes": file_bytes,
         "bytes": dict(parts),
     }
-    if health:
+    if health and header.n_bits:
         codes = read_codes(view, sample_rows(view, precision.HEALTH_ROWS))
         result["health"] = precision.code_health(codes, header.n_bits)
     return result

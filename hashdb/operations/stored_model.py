@@ -36,8 +36,17 @@ def write_model(writer: Writer, model: Encoder) -> None:
 
 def require_model(model: Encoder | None) -> Encoder:
     if model is None:
-        raise ValueError("this index has no model to encode vectors with; pass codes= instead")
+        raise ValueError(
+            "this index has no model to encode vectors with; give it one with reencode, or pass "
+            "codes= if it holds codes that are made elsewhere"
+        )
     return model
+
+
+def require_codes(header: Header) -> None:
+    """Refuse a call that works on codes, in an index that holds only vectors."""
+    if not header.n_bits:
+        raise ValueError("this index has no model, and so no codes; give it one with reencode")
 
 
 def current_codes(codes: np.ndarray, header: Header, rows: np.ndarray | None = None) -> np.ndarray:

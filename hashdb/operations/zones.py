@@ -13,8 +13,8 @@ from hashdb.search.memory import zone_searcher
 from hashdb.search.organise import looks_clustered, zone_blocks
 from hashdb.search.scan import UNFINISHED
 from hashdb.search.zones import block_bytes, head_words
-from hashdb.store.arrays import read_code_range, read_codes
 from hashdb.store.blocks import corrupt
+from hashdb.store.codes import read_code_range, read_codes
 from hashdb.store.header import ZONES, Header
 from hashdb.store.kernels import copy_rows
 from hashdb.store.snapshot import View
@@ -29,7 +29,7 @@ _SAMPLE_ROWS = 2048
 _PROBES, _MOST_GIVEN_UP = 128, 0.1
 
 
-def organise(writer: Writer, thorough: bool = False, progress: Progress | None = None) -> None:
+def update_zones(writer: Writer, thorough: bool = False, progress: Progress | None = None) -> None:
     """Zone the newest rows once enough have gathered; if `thorough`, as well as possible.
 
     Call it after the commit that added them. That write is safe, so a full disk is no error here:
@@ -66,7 +66,11 @@ def zone_table(view: View) -> np.ndarray:
 def _next_step(header: Header, thorough: bool) -> tuple[int, int] | None:
     """The series of zones to build next, which replaces all from there on, and its end row."""
     zones, end = header.zones, header.n_rows // BLOCK_ROWS * BLOCK_ROWS
-    if end < MIN_ROWS or (header.n_rows < 2 * header.zones_tried and not thorough):
+    if (
+        end < MIN_ROWS
+        or not header.n_bits
+        or (header.n_rows < 2 * header.zones_tried and not thorough)
+    ):
         return None
     start = 0
     for position, rows in enumerate((*zones, 0) if thorough else ()):

@@ -7,19 +7,21 @@ import msgpack
 
 from hashdb.data.codes import MAX_BITS
 from hashdb.data.column import DTYPES
+from hashdb.data.metrics import HAMMING, METRICS
+from hashdb.data.records import VECTOR_TYPES
 from hashdb.data.row_fields import MAX_LABELS_PER_ROW
 from hashdb.errors import FormatVersionError
 from hashdb.kernels.planes import BLOCK_ROWS, parts
 from hashdb.store.blocks import HEADER_KEY, corrupt, frame, unframe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_ROWS = 4_000_000_000  # row numbers are 32 bits
 _KINDS = tuple(DTYPES)
 _MAX_CHANGES = 6
 
 CODES, IDS, VECTORS, MODEL = "codes", "ids", "vectors", "model"
 DELETED, TRAINED, CHECKPOINTS = "deleted", "trained", "checkpoints"
-LABELS, METADATA, RUNS, ZONES = "labels/", "metadata/", "runs/", "zones/"
+LABELS, METADATA, RUNS, ZONES, CELLS = "labels/", "metadata/", "runs/", "zones/", "cells/"
 SPARSE = (IDS, DELETED, TRAINED, CHECKPOINTS, LABELS, METADATA)  # these store no empty blocks
 
 
@@ -49,9 +51,11 @@ class Series(NamedTuple):
 
 @dataclass
 class Header:
-    n_bits: int
+    n_bits: int  # 0 until an index with a vector metric gets a model
     original_bits: int
     keep_vectors: bool
+    metric: str = HAMMING
+    vector_type: str = "float32"  # of the kept vectors
     kept_bits: tuple[int, ...] = ()  # positions in the original code; empty until a prune
     n_features: int = 0  # of the kept vectors
     commit: int = 0
@@ -67,21 +71,36 @@ class Header:
     runs: tuple[int, ...] = ()  # entries in each run of the id lookup
     zones: tuple[int, ...] = ()  # rows under each series of zones
     zones_tried: int = 0  # the row count at which zones were last found not to pay
+    cells: tuple[tuple[int, ...], ...] = ()  # see `store.cells`
     series: dict[str, Series] = field(default_factory=dict)
     next_series: int = 0
+    version: int = FORMAT_VERSION  # the format in which this commit is stored
 
     @property
     def n_live(self) -> int:
         return self.n_rows - self.n_deleted
 
     def copy(self) -> Header:
-        return replace(self, columns=dict(self.columns), series=dict(self.series))
+        """A header for the next commit, which is always stored in the newest format."""
+        columns, series = dict(self.columns), dict(self.series)
+        return replace(self, columns=columns, series=series, version=FORMAT_VERSION)
 
     def encode(self) -> bytearray:
-        return frame(HEADER_KEY, msgpack.packb([FORMAT_VERSION, vars(self)]))
+        fields = vars(self).copy()
+        return frame(HEADER_KEY, msgpack.packb([fields.pop("version"), fields]))
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"metric": HAMMING, "vector_type": "float32", "cells": ()}
+
+
+# Each turns one format's fields into those of the next. Blocks of an older format stay readable
+# as they are, so opening writes nothing, and the first write upgrades an index in its own commit.
+_UPGRADES = {1: _from_format_1}
 
 
 def decode_header(value: Any) -> Header:
+    """The header of any released format, with the fields of the newest."""
     if value is None:
         raise corrupt("this LMDB database has no hashdb header")
     payload = unframe(HEADER_KEY, value, "the header")
@@ -92,11 +111,13 @@ def decode_header(value: Any) -> Header:
                 f"the index has format version {version}, but this hashdb reads up to "
                 f"{FORMAT_VERSION}; upgrade hashdb"
             )
-        header = Header(**fields)
+        for older in range(version, FORMAT_VERSION):
+            fields = _UPGRADES[older](fields)
+        header = Header(**fields, version=version)
         header.series = {name: Series._make(entry) for name, entry in header.series.items()}
-        if version == FORMAT_VERSION and len(fields) == len(vars(header)) and _is_sound(header):
+        if len(fields) + 1 == len(vars(header)) and _is_sound(header):
             return header
-    except ValueError, TypeError, AttributeError, msgpack.UnpackException:
+    except ValueError, TypeError, AttributeError, KeyError, msgpack.UnpackException:
         pass
     raise corrupt("the header is malformed")
 
@@ -105,7 +126,7 @@ def _is_sound(h: Header) -> bool:
     """Whether the fields have their types and agree with each other."""
     counts = [h.n_bits, h.original_bits, h.n_features, h.commit, h.n_rows, h.n_deleted, h.counted]
     counts += [h.next_id, h.label_slots, h.zones_tried, h.next_series]
-    counts += h.kept_bits + h.runs + h.zones
+    counts += h.kept_bits + h.runs + h.zones + sum(h.cells, ())
     for number, n_blocks, n_bytes, changes in h.series.values():
         counts += (number, n_blocks, n_bytes)
         for commit, first, last in changes:
@@ -116,9 +137,11 @@ def _is_sound(h: Header) -> bool:
         and type(h.keep_vectors) is type(h.multi_label) is bool
         and set(map(type, [*h.columns, *h.series, ""])) == {str}
         and all(kind in _KINDS for kind in (h.label_kind, *h.columns.values()))
-        and 1 <= h.n_bits <= h.original_bits <= MAX_BITS
+        and h.metric in (METRICS if h.keep_vectors else (HAMMING,))
+        and h.vector_type in VECTOR_TYPES
+        and (h.metric == HAMMING) <= h.n_bits <= h.original_bits <= MAX_BITS
         and len(h.kept_bits) == (0 if h.n_bits == h.original_bits else h.n_bits)
-        and max(h.kept_bits, default=0) < h.original_bits
+        and max(h.kept_bits, default=-1) < h.original_bits
         and max(h.n_deleted, h.counted, sum(h.zones)) <= h.n_rows <= MAX_ROWS
         and h.id_kind in (("int", "text") if h.n_rows else (None, "int", "text"))
         and h.next_id <= 2**63
@@ -126,10 +149,12 @@ def _is_sound(h: Header) -> bool:
         and all(rows and rows % BLOCK_ROWS == 0 for rows in h.zones)
         and all(f"{ZONES}{position}" in h.series for position in range(len(h.zones)))
         and all(f"{RUNS}{position}" in h.series for position in range(len(h.runs)))
-        and h.series.get(CODES, Series(0, 0)).n_blocks == parts(h.n_rows, BLOCK_ROWS)
+        and h.series.get(CODES, Series(0, 0)).n_blocks
+        == parts(h.n_rows if h.n_bits else 0, BLOCK_ROWS)
         and len({entry.number for entry in h.series.values()}) == len(h.series)
         and all(
-            entry.number < h.next_series and entry.n_blocks <= h.n_rows + 256
-            for entry in h.series.values()
+            entry.number < h.next_series
+            and (entry.n_blocks <= h.n_rows + 256 or name.startswith(CELLS))
+            for name, entry in h.series.items()
         )
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from hashdb.data.codes import code_bytes
 from hashdb.data.results import Rows
-from hashdb.store.arrays import append_codes, append_vectors, read_codes, read_vectors
+from hashdb.store.codes import append_codes, read_codes
 from hashdb.store.columns import read_labels, read_metadata, write_column, write_labels
 from hashdb.store.flags import bitmap_rows, read_flags, set_flags
 from hashdb.store.header import (
@@ -20,6 +20,7 @@ from hashdb.store.header import (
 )
 from hashdb.store.ids import MAX_RUN, add_run, append_ids, read_ids
 from hashdb.store.snapshot import View
+from hashdb.store.vectors import append_vectors, read_vectors
 from hashdb.store.writer import Writer
 
 _CHUNK_BYTES = 16 << 20
@@ -93,4 +94,4 @@ def drop_rows(writer: Writer) -> None:
     for name in header.series.keys() - {MODEL, CHECKPOINTS}:
         writer.drop(name)
     header.n_rows = header.n_deleted = header.counted = header.zones_tried = 0
-    header.runs = header.zones = ()
+    header.runs = header.zones = header.cells = ()

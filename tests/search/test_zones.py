@@ -27,7 +27,7 @@ def mixed_queries(rng, codes, n_bits):
 def test_every_zone_that_matters_is_visited(tmp_path, n_bits, monkeypatch):
     monkeypatch.setattr("hashdb.operations.zones.MIN_ROWS", 1)
     monkeypatch.setattr("hashdb.search.searcher._SPARE_WORK", 10**9)  # never fall back to flat
-    monkeypatch.setattr("hashdb.operations.search._ROWS_PER_HIT", 1)
+    monkeypatch.setattr("hashdb.operations.hamming._ROWS_PER_HIT", 1)
     rng = np.random.default_rng(n_bits)
     codes = clustered_codes(rng, 9000, n_bits, noise=0.01)
     queries = mixed_queries(rng, codes, n_bits)

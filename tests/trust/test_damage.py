@@ -20,9 +20,9 @@ from hashdb import (
     HashIndex,
     IndexExistsError,
     IndexNotFoundError,
-    zoning,
 )
 from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import zones as zoning
 from hashdb.store.blocks import FRAME_BYTES, HEADER_KEY, block_key, frame, unframe
 from hashdb.store.header import FORMAT_VERSION, decode_header
 from tests.trust.support import holds, in_child, plan

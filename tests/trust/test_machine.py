@@ -18,8 +18,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from hashdb import DuplicateIdError, HashIndex, zoning
+from hashdb import DuplicateIdError, HashIndex
 from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import zones as zoning
 from hashdb.store import writer
 from tests.search.reference import COMPARISONS
 from tools.workload import MODEL_BITS, VECTORS, model, prune_report

@@ -1,4 +1,4 @@
-"""Codes and kept vectors: columns with the same size for every row."""
+"""The rows' codes, as tiles of bit planes. An index without a model has codes of no bits."""
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from hashdb.kernels.planes import (
     tile_codes,
 )
 from hashdb.store.blocks import corrupt
-from hashdb.store.header import CODES, VECTORS
-from hashdb.store.kernels import copy_rows, gather_codes
+from hashdb.store.header import CODES
+from hashdb.store.kernels import gather_codes
 from hashdb.store.snapshot import View
 from hashdb.store.spans import appended
 from hashdb.store.writer import Writer
 
-_VECTOR_BLOCK_BYTES = (64 << 10) - 64  # with its frame, a block fills whole pages
-
 
 def append_codes(writer: Writer, start: int, codes: np.ndarray) -> None:
     n_bits = writer.header.n_bits
+    if not n_bits:
+        return
     for block, before, share in appended(start, len(codes), BLOCK_ROWS):
         if before:
             old = _as_tiles(writer.get(CODES, block) or b"", n_bits)
@@ -46,7 +46,9 @@ def code_blocks(view: View, blocks: np.ndarray | slice) -> np.ndarray:
 def read_codes(view: View, rows: np.ndarray) -> np.ndarray:
     n_bits = view.header.n_bits
     codes = np.empty((len(rows), code_bytes(n_bits)), np.uint8)
-    gather_codes(code_blocks(view, rows // BLOCK_ROWS), n_bits, code_planes(n_bits), rows, codes)
+    if n_bits:
+        blocks = code_blocks(view, rows // BLOCK_ROWS)
+        gather_codes(blocks, n_bits, code_planes(n_bits), rows, codes)
     return codes
 
 
@@ -62,31 +64,6 @@ def read_code_range(view: View, start: int, stop: int) -> np.ndarray:
             raise corrupt("a block of codes is too short")
         codes[first - start : last - start] = tile_codes(tiles[:, :n_bits])[: last - first]
     return codes
-
-
-def append_vectors(writer: Writer, start: int, vectors: np.ndarray) -> None:
-    for block, before, share in appended(start, len(vectors), _block_rows(vectors.shape[1])):
-        old = writer.get(VECTORS, block) if before else None
-        writer.put(VECTORS, block, old + vectors[share].tobytes() if old else vectors[share])
-
-
-def vector_addresses(view: View, rows: np.ndarray) -> np.ndarray:
-    row_bytes = 4 * view.header.n_features
-    blocks, places = np.divmod(rows, _block_rows(view.header.n_features))
-    table = view.table(VECTORS, blocks)
-    if (table.sizes.take(blocks, mode="clip") < (places + 1) * row_bytes).any():
-        raise corrupt("a block of vectors is too short")
-    return table.addresses.take(blocks, mode="clip") + places * row_bytes
-
-
-def read_vectors(view: View, rows: np.ndarray) -> np.ndarray:
-    vectors = np.empty((len(rows), 4 * view.header.n_features), np.uint8)
-    copy_rows(vector_addresses(view, rows), vectors)
-    return vectors.view(np.float32)
-
-
-def _block_rows(n_features: int) -> int:
-    return max(_VECTOR_BLOCK_BYTES // (4 * n_features or 1), 1)
 
 
 def _as_tiles(data: bytes, n_bits: int) -> np.ndarray:
