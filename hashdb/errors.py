@@ -1,4 +1,37 @@
-"""The database's exceptions. Bad arguments are plain ValueError or TypeError."""
+"""The database's exceptions, and how a message names an argument or a call.
+
+Bad arguments are plain ValueError or TypeError. A message that gives advice writes
+`argument("keep_vectors", True)` or `call("optimize")`. Those read as Python, unless the caller has
+other names for them, as the command has its flags.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+
+caller_names: ContextVar[Mapping[str, str]] = ContextVar(
+    "caller_names", default=MappingProxyType({})
+)
+"""The caller's own names, by their Python spelling: `"n_bits="`, `"header=False"`, `"optimize()"`.
+
+Work that moves to another thread or process has to take the value along.
+"""
+
+
+def argument(name: str, value: object = ...) -> str:
+    """How the caller passes this argument: `keep=0.98` in Python, `--keep 0.98` in the command."""
+    names = caller_names.get()
+    if value is ...:
+        return names.get(f"{name}=", f"{name}=")
+    python = f"{name}={value!r}"
+    if python in names or f"{name}=" not in names:
+        return names.get(python, python)
+    return f"{names[f'{name}=']} {value}"
+
+
+def call(name: str) -> str:
+    """How the caller runs this call: `vacuum()` in Python, `'hashdb vacuum'` in the command."""
+    return caller_names.get().get(f"{name}()", f"{name}()")
 
 
 class HashDBError(Exception):

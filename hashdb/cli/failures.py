@@ -1,7 +1,6 @@
 """However a command fails, it ends with one line on standard error and a non-zero status."""
 
 import os
-import re
 import signal
 import sys
 import threading
@@ -12,21 +11,16 @@ from typing import Any
 import click
 
 from hashdb.cli.output import printable
-from hashdb.errors import HashDBError, IndexNotFoundError
+from hashdb.errors import HashDBError, caller_names
 
-# The library's advice names Python's keywords.
-_OPTIONS = {
-    "keep_vectors=True": "--keep-vectors",
-    "confirm=": "--confirm",
-    "rescore=": "--rescore",
-    "labels=": "--label-column",
-    "ids=": "--id-column",
-    "codes=": "--codes",
+# The Python arguments whose flags are not just their own names with dashes.
+_FLAGS = {
     "n_bits=": "--bits",
-    "n_bits": "--bits",
-    "or overwrite it": "or pass --overwrite",
+    "ids=": "--id-column",
+    "labels=": "--label-column",
+    "documents=": "--document-column",
+    "random_state=": "--seed",
 }
-_KEYWORD = re.compile(rf"(?<= )({'|'.join(_OPTIONS)})(?=[ ,;]|$)")
 
 
 class Group(click.Group):
@@ -37,9 +31,24 @@ class Group(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         with suppress(AttributeError):
             sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        with _one_line(), _cleaning_up_when_terminated():
+        with _one_line(), _cleaning_up_when_terminated(), caller_names.set(self.python_names()):
             super().invoke(ctx)
             sys.stdout.flush()  # click keeps quiet about a closed pipe only if it sees it
+
+    def python_names(self) -> dict[str, str]:
+        """The subcommands and flags, by the Python names that the library's errors ask for."""
+        names = {f"{name}()": f"'hashdb {name}'" for name in self.commands}
+        for command in self.commands.values():
+            for option in command.params:
+                if isinstance(option, click.Option):
+                    flag = option.opts[0]
+                    name = flag.lstrip("-").replace("-", "_")
+                    names[f"{name}="] = flag
+                    if option.is_flag:
+                        names[f"{name}=True"] = flag
+                    for opposite in option.secondary_opts:
+                        names[f"{name}=False"] = opposite
+        return names | _FLAGS
 
 
 @contextmanager
@@ -62,12 +71,10 @@ def _one_line() -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, IndexNotFoundError):
-        return f"{str(error).split(';')[0]}; 'hashdb build' or 'create' makes one"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, HashDBError | ValueError | TypeError | OSError | ImportError):
-        return _KEYWORD.sub(lambda found: _OPTIONS[found[0]], str(error))
+        return str(error)
     return f"{type(error).__name__}: {error} (set HASHDB_TRACEBACK=1 to see where)"
 
 

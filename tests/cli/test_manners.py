@@ -23,8 +23,8 @@ MARKUP = "<script>alert(1)</script>"
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("info nowhere", "'hashdb build' or 'create' makes one"),
-        ("ingest nowhere items.parquet", "'hashdb build' or 'create' makes one"),
+        ("info nowhere", "'hashdb build' or 'hashdb create'"),
+        ("ingest nowhere items.parquet", "'hashdb build' or 'hashdb create'"),
         ("build shop items.parquet", "already exists"),
         ("build new missing.npy", "missing.npy: no such file"),
         ("build new .", "is a folder"),
