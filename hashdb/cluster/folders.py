@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
+from hashdb.cluster.memory import discount_on_worker
 from hashdb.cluster.tasks import ShardLostError
 from hashdb.data.results import Checkpoint
 from hashdb.errors import CorruptIndexError, IndexNotFoundError, StorageError
@@ -56,6 +57,7 @@ def create(shard: Shard, model: Encoder | None, n_bits: int) -> None:
 
 def find(path: str) -> dict[Shard, tuple[int, int]]:
     """The shards that this worker sees under `path`, each with its folder's device and inode."""
+    discount_on_worker()
     found = {}
     for folder in Path(path).expanduser().glob(f"{_PREFIX}*"):
         if folder.name.removeprefix(_PREFIX).isdecimal() and any(folder.glob("*")):

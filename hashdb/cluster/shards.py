@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from distributed import Client, fire_and_forget
 
-from hashdb.cluster import folders
+from hashdb.cluster import folders, memory
 from hashdb.cluster.folders import Shard
-from hashdb.cluster.tasks import ShardLostError, Task, run_tasks
+from hashdb.cluster.tasks import ShardLostError, Task, WorkerPausedError, run_tasks
 from hashdb.errors import ConflictError, IndexNotFoundError
 from hashdb.model.encoder import Encoder
 
@@ -38,13 +38,13 @@ class Shards:
         if not workers:
             raise ValueError("the scheduler has no workers; start one for each shard first")
         unused = partial(folders.require_unused, path)
-        _results(run_tasks(client, [Task(worker, unused) for worker in workers]))
+        _results(run_tasks(client, [Task(worker, unused) for worker in workers], wait))
         shards = [Shard(path, token, number, len(workers)) for number in range(len(workers))]
         tasks = [
             Task(worker, partial(folders.create, shard, model, n_bits))
             for shard, worker in zip(shards, workers, strict=True)
         ]
-        for shard, outcome in zip(shards, run_tasks(client, tasks), strict=True):
+        for shard, outcome in zip(shards, run_tasks(client, tasks, wait), strict=True):
             if isinstance(outcome, Exception):
                 raise type(outcome)(
                     f"cannot make {shard}: {outcome}. Remove {path} on the workers and try again"
@@ -103,9 +103,12 @@ class Shards:
         for attempt in range(_ATTEMPTS):
             if attempt:
                 self._locate()
-            ran = run_tasks(self.client, [task(number) for number in lost])
+            ran = run_tasks(self.client, [task(number) for number in lost], self.wait)
             outcomes.update(zip(lost, ran, strict=True))
             lost = [number for number in lost if isinstance(outcomes[number], ShardLostError)]
+            for number in lost:
+                if isinstance(outcomes[number], WorkerPausedError):
+                    raise ShardLostError(f"{name(number)} is held up: {outcomes[number]}")
             if not lost:
                 return _results([outcomes[number] for number in numbers])
         raise ShardLostError(
@@ -123,7 +126,7 @@ class Shards:
         """Ask every worker which shards it sees, until all are found or the wait is over."""
         for _ in self.patience():
             workers = sorted(self.client.nthreads())
-            seen = self._sightings(workers)
+            seen, paused = self._sightings(workers)
             known = [shard for shard, _ in self.places] or list(seen)
             if not known:
                 if workers:
@@ -132,7 +135,10 @@ class Shards:
             shards = [known[0]._replace(number=number) for number in range(known[0].total)]
             if not (missing := [shard for shard in shards if shard not in seen]):
                 self.places, self._asked = _assign(shards, seen), set(workers)
+                memory.discount_on_nannies(self.client, {worker for _, worker in self.places})
                 return
+        if paused:
+            raise ShardLostError(f"cannot find every shard of {self.path}: {paused}")
         asked = f"(workers asked: {len(workers)})"
         if not known:
             raise IndexNotFoundError(f"no worker sees a sharded index at {self.path} {asked}")
@@ -141,13 +147,11 @@ class Shards:
             "start one where it is, or restore it from a backup"
         )
 
-    def _sightings(self, workers: list[str]) -> dict[Shard, list[str]]:
-        """The workers that see each shard."""
+    def _sightings(self, workers: list[str]) -> tuple[dict[Shard, list[str]], Exception | None]:
+        """The workers that see each shard, and the error of one that is too paused to tell."""
         tasks = [Task(worker, partial(folders.find, self.path)) for worker in workers]
-        answers: list[Any] = [
-            {} if isinstance(outcome, ShardLostError) else outcome
-            for outcome in run_tasks(self.client, tasks)
-        ]
+        outcomes = run_tasks(self.client, tasks, self.wait)
+        answers: list[Any] = [{} if isinstance(one, ShardLostError) else one for one in outcomes]
         seen: dict[Shard, list[str]] = defaultdict(list)
         inodes: dict[Shard, tuple[int, int]] = {}
         for worker, found in zip(workers, _results(answers), strict=True):
@@ -160,7 +164,7 @@ class Shards:
                     )
         if len({shard.token for shard in seen}) > 1:
             raise ConflictError(f"the shards under {self.path} belong to different indexes")
-        return seen
+        return seen, next((one for one in outcomes if isinstance(one, WorkerPausedError)), None)
 
 
 def _assign(shards: list[Shard], seen: dict[Shard, list[str]]) -> list[tuple[Shard, str]]:

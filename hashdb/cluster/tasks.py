@@ -1,6 +1,7 @@
-"""Run calls as Dask tasks, and notice when the worker that one needs has gone."""
+"""Run calls as Dask tasks, and notice when the worker that one needs has gone or stands still."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,14 +14,19 @@ from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
 from hashdb.data.results import Rows
-from hashdb.errors import HashDBError
+from hashdb.errors import HashDBError, caller_names
 
 _POLL_SECONDS = 0.2
+_REPORT_SECONDS = 2.0  # what the scheduler knows of a worker's tasks can be about this old
 _INLINE_BYTES = 1 << 20  # larger rows go by `scatter`, so that the scheduler does not keep them
 
 
 class ShardLostError(HashDBError):
     """No worker can serve a shard. Calls work again once one that sees its folder is running."""
+
+
+class WorkerPausedError(ShardLostError):
+    """A worker is there, but Dask lets it start no task. Trying again at once cannot help."""
 
 
 class Task(NamedTuple):
@@ -41,34 +47,62 @@ class _Outcome:
 def submit(client: Client, task: Task) -> Future:
     """Start a task. Its future is an input for others, which pass on any error that it meets."""
     return client.submit(
-        partial(_guarded, task.function),
+        partial(_guarded, task.function, dict(caller_names.get())),
         *task.inputs,
         key=f"hashdb-{uuid4().hex}",  # with equal keys, Dask would answer from an earlier run
         workers=task.worker,
     )
 
 
-def run_tasks(client: Client, tasks: Sequence[Task]) -> list[Any]:
-    """Wait for every task's result or error; the error is ShardLostError if its worker went."""
-    return client.sync(_run_all, client, tasks)
+def run_tasks(client: Client, tasks: Sequence[Task], wait: float) -> list[Any]:
+    """Wait for every task's result or error.
+
+    The error is ShardLostError if the task's worker left, or stood paused for `wait` seconds.
+    """
+    return client.sync(_run_all, client, tasks, max(wait, _REPORT_SECONDS))
 
 
-async def _run_all(client: Client, tasks: Sequence[Task]) -> list[Any]:
-    """Dask holds a task for ever if its worker is gone, so look at who is left while waiting."""
+async def _run_all(client: Client, tasks: Sequence[Task], wait: float) -> list[Any]:
+    """Dask holds a task for ever if its worker is gone or paused, so watch the workers."""
     runs = [asyncio.ensure_future(_run(client, task)) for task in tasks]
+    given_up: dict[int, ShardLostError] = {}
+    since: dict[str, float] = {}
     try:
         while runs and (await asyncio.wait(runs, timeout=_POLL_SECONDS))[1]:
-            alive = await client.nthreads()
-            for task, run in zip(tasks, runs, strict=True):
-                if not (task.worker in alive if task.worker else alive):
-                    run.cancel()
+            workers, now = (await client.scheduler.identity())["workers"], time.monotonic()
+            since = {name: since.get(name, now) for name in workers if _is_still(workers[name])}
+            stuck = [name for name in since if now - since[name] >= wait]
+            for number, (task, run) in enumerate(zip(tasks, runs, strict=True)):
+                if (error := _obstacle(task, workers, stuck)) and run.cancel():
+                    given_up[number] = error
     finally:
         for run in runs:
             run.cancel()
-    return [
-        ShardLostError("its worker left the cluster") if run.cancelled() else run.result()
-        for run in runs
-    ]
+    return [given_up.get(number) or run.result() for number, run in enumerate(runs)]
+
+
+def _is_still(worker: dict[str, Any]) -> bool:
+    """Whether a worker is paused, with no task running whose end might free its memory."""
+    return worker["status"] == "paused" and not _count(worker, "executing")
+
+
+def _count(worker: dict[str, Any], *states: str) -> int:
+    return sum(worker["metrics"].get("task_counts", {}).get(state, 0) for state in states)
+
+
+def _obstacle(task: Task, workers: dict[str, Any], stuck: list[str]) -> ShardLostError | None:
+    """Why a task will never end, if that is so."""
+    if not (task.worker in workers if task.worker else workers):
+        return ShardLostError("its worker left the cluster")
+    roams = not task.worker or any(isinstance(item, Future) for item in task.inputs)
+    for name in stuck:
+        holds_tasks = _count(workers[name], "ready", "waiting")  # perhaps this one, or its input
+        if name == task.worker or (roams and (holds_tasks or len(stuck) == len(workers))):
+            return WorkerPausedError(
+                f"Dask has paused the worker {name}, which is short of memory; restart it, "
+                "with a higher memory limit if this happens again"
+            )
+    return None
 
 
 async def _run(client: Client, task: Task) -> Any:
@@ -97,14 +131,15 @@ async def _fetch(client: Client, future: Future) -> Any:
         return error
 
 
-def _guarded(function: Callable[..., Any], *inputs: Any) -> _Outcome:
+def _guarded(function: Callable[..., Any], names: Any, *inputs: Any) -> _Outcome:
     """A refusal is an answer: as a failed task, Dask would log it along with the user's data."""
     values = [item.value if isinstance(item, _Outcome) else item for item in inputs]
     for value in values:
         if isinstance(value, Exception):
             return _Outcome(value)
     try:
-        return _Outcome(function(*values))
+        with caller_names.set(names):
+            return _Outcome(function(*values))
     except (HashDBError, ValueError, TypeError, OSError) as error:
         return _Outcome(error)
 

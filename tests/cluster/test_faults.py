@@ -120,7 +120,7 @@ def test_another_worker_that_sees_the_folder_takes_over(machines, tmp_path, digi
     assert len(workers()) == 2
 
     large = index.get(np.zeros(300_000, int))  # travels by another way than small inputs
-    outcomes = run_tasks(machines.client, [Task(victim, len, [rows]) for rows in (large, [])])
+    outcomes = run_tasks(machines.client, [Task(victim, len, [rows]) for rows in (large, [])], 0)
     assert [type(outcome) for outcome in outcomes] == [ShardLostError] * 2
 
 
