@@ -9,14 +9,21 @@ from hashdb.data.arguments import Progress, brief
 from hashdb.data.codes import code_bytes, parse_codes, select_bits
 from hashdb.data.labels import Labels
 from hashdb.data.row_fields import parse_row_labels
-from hashdb.errors import ConflictError
+from hashdb.errors import ConflictError, argument
 from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.model.encoder import Encoder
 from hashdb.operations.get import sample_rows
 from hashdb.operations.reencode import spans, start_codes
-from hashdb.operations.stored_model import current_codes, model_digest, read_model, write_model
+from hashdb.operations.stored_model import (
+    current_codes,
+    model_digest,
+    read_model,
+    require_codes,
+    write_model,
+)
 from hashdb.operations.upkeep import organise
-from hashdb.quality.pruning import PruneReport, plan_prune, sample_size
+from hashdb.quality.pruning import plan_prune, sample_size
+from hashdb.quality.report import PruneReport
 from hashdb.store.codes import append_codes, read_code_range, read_codes
 from hashdb.store.columns import read_labels
 from hashdb.store.database import Pin
@@ -68,6 +75,7 @@ def plan(
 ) -> PruneReport:
     """Choose bits on a sample of the stored rows."""
     header, model = pin.read(lambda view: (view.header, view.once(read_model)))
+    require_codes(header)
     rows = pin.read(sample_rows, sample_size(header.n_bits))
     sample = (
         pin.read(read_codes, rows),
@@ -94,7 +102,9 @@ def plan_on_sample(
         queries, single, trained = _parse_queries(header, model, queries, threads)
         labels = parse_row_labels(labels, len(queries), single, None)
     elif labels is not None:
-        raise ValueError("labels= are the labels of queries=; pass both or neither")
+        raise ValueError(
+            f"{argument('labels')} gives the labels of {argument('queries')}; pass both or neither"
+        )
     report = plan_prune(
         codes,
         stored_labels,

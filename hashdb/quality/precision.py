@@ -1,4 +1,4 @@
-"""How well codes retrieve rows of the same label, and how well they use their bits."""
+"""How well codes retrieve rows of the same label."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,27 +8,35 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.arguments import Progress, whole_number
-from hashdb.data.codes import as_keys
 from hashdb.data.labels import Labels
-from hashdb.kernels.intrinsics import popcount
-from hashdb.kernels.jit import kernel
-from hashdb.quality.distances import bit_columns
+from hashdb.quality.health import HEALTH_ROWS, code_health, crowd_sizes  # noqa: F401
 from hashdb.quality.histograms import Base
 from hashdb.quality.ranking import figures
 from hashdb.quality.truth import LabelSets, Queries
 
 _ROUND_CUTOFFS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
-HEALTH_ROWS = 100_000  # a sample of this many rows tells how the bits are used
 _QUERIES_AT_ONCE = 512
 _MASK_BYTES = 1 << 26
-_CORRELATION_BITS = 1 << 25
 
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    """Precision and recall at `k`, and mean average precision over the whole ranking.
+    """How well searches find the rows that share a label with the query.
 
-    Each is the mean over `n_queries` queries and over all orders of rows at equal distance.
+    Each figure is the mean over the queries, and over all orders of the rows at equal distance.
+
+    Attributes
+    ----------
+    precision : float
+        The share of the top `k` hits that are relevant.
+    recall : float
+        The share of all relevant rows that are in the top `k`.
+    map : float
+        The mean average precision over the whole ranking.
+    k : int
+        The cut-off.
+    n_queries : int
+        How many queries had a label, and so were scored.
     """
 
     precision: float
@@ -92,57 +100,3 @@ def evaluate(
                 progress("evaluating", done, len(codes))
     precision, recall, mean_average = results.mean(axis=1).tolist()
     return Evaluation(precision, recall, mean_average, k, len(codes))
-
-
-def crowd_sizes(codes: np.ndarray) -> np.ndarray:
-    """How many rows have each distinct code."""
-    return np.unique(as_keys(codes), return_counts=True)[1]
-
-
-def code_health(codes: np.ndarray, n_bits: int) -> dict[str, Any]:
-    """Signs of wasted bits, as plain JSON values.
-
-    `balance` is each bit's share of ones, ideally 0.5. The correlations are absolute, over pairs
-    of bits that vary. `collision_share` is the share of rows whose code another row has too.
-    """
-    n_rows = len(codes)
-    both = np.zeros((n_bits, n_bits), np.int32)
-    step = _CORRELATION_BITS // n_bits
-    for start in range(0, n_rows, step):
-        _count_pairs(bit_columns(codes[start : start + step], n_bits), both)
-    ones = both.diagonal().astype(np.float64)
-    balance = ones / max(n_rows, 1)
-    varies = (ones > 0) & (ones < n_rows)
-    correlations = _pair_correlations(both[np.ix_(varies, varies)], ones[varies], n_rows)
-    crowds = crowd_sizes(codes)
-    return {
-        "rows": n_rows,
-        "balance": balance.round(4).tolist(),
-        "constant_bits": np.flatnonzero(~varies).tolist() if n_rows > 1 else [],
-        "mean_correlation": float(correlations.mean()) if len(correlations) else 0.0,
-        "max_correlation": float(correlations.max(initial=0)),
-        "distinct_codes": len(crowds),
-        "largest_collision": int(crowds.max(initial=0)),
-        "collision_share": float(crowds[crowds > 1].sum() / max(n_rows, 1)),
-    }
-
-
-@kernel
-def _count_pairs(columns: np.ndarray, both: np.ndarray) -> None:
-    """Add to the lower triangle of `both` the rows that have two bits set."""
-    for first in range(len(columns)):
-        for second in range(first + 1):
-            count = 0
-            for word in range(columns.shape[1]):
-                count += popcount(columns[first, word] & columns[second, word])
-            both[first, second] += count
-
-
-def _pair_correlations(both: np.ndarray, ones: np.ndarray, n_rows: int) -> np.ndarray:
-    spread = np.sqrt(ones * (n_rows - ones))
-    pairs = [
-        (n_rows * both[bit, :bit].astype(np.float64) - ones[bit] * ones[:bit])
-        / (spread[bit] * spread[:bit])
-        for bit in range(len(ones))
-    ]
-    return np.abs(np.concatenate([[], *pairs])).clip(max=1)

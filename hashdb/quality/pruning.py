@@ -1,7 +1,6 @@
 """Choose which bits of a code to keep, and report what the shorter code will find."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -9,57 +8,41 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.arguments import Progress, brief, whole_number
-from hashdb.data.codes import code_bytes
+from hashdb.data.codes import code_bytes, select_bits
 from hashdb.data.labels import Labels
+from hashdb.errors import argument
 from hashdb.kernels.threads import core_count
 from hashdb.quality.curve import Curve, precision_curve
+from hashdb.quality.health import collision_share, crowd_sizes, self_found_share
 from hashdb.quality.precision import default_k
 from hashdb.quality.ranking import precision
+from hashdb.quality.report import NEIGHBOURS, PruneReport
 from hashdb.quality.selection import SCORES, greedy_order
 from hashdb.quality.trial import Trial, with_given_queries, with_stored_queries
-from hashdb.quality.truth import Queries
 
 _SAMPLE_ROWS = 1 << 16
 _SAMPLE_BITS = 1 << 25
 _SELECT_QUERIES = 2000
-_NEIGHBOURS = 50
+_UNLABELLED_K = 50
 _STEADY_K = 10
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True, slots=True)
-class PruneReport:
-    """The bits to keep, and their precision at `k` on queries that did not choose them.
+class _Measure:
+    """Precision at `k` in a trial: which bits serve it best, and what given bits reach."""
 
-    `kept_bits` are positions in the code of `bits_before` bits, in their new order, and `curve`
-    is the precision with the first 1, 2, ... of them. `truth` is "labels", or "neighbours" under
-    the whole code. `held_out` is False if every query had trained the model. `shortens` is False
-    if no shorter code keeps enough, and then all bits stay in place.
-    """
+    def __init__(self, trial: Trial, k: int, threads: int) -> None:
+        self.trial, self.k, self._threads = trial, k, threads
+        self._judges = trial.queries(slice(trial.n_report), k, threads)
 
-    kept_bits: list[int]
-    bits_before: int
-    n_bits: int
-    curve: list[float]
-    precision_before: float
-    precision_after: float
-    k: int
-    truth: str
-    held_out: bool
-    shortens: bool
-    applied: bool = False
-    note: str = ""
-    model_digest: str | None = None  # of the model whose bits were scored
+    def of_whole_code(self) -> float:
+        return precision(self.trial.codes, self._judges, self.k, self._threads)
 
-    def __str__(self) -> str:
-        measure = f"precision at {self.k:,} by {self.truth}"
-        if not self.shortens:
-            return f"Kept {self.n_bits} bits: {measure} is {self.precision_before:.3f}. {self.note}"
-        return (
-            f"{'Pruned' if self.applied else 'Would prune'} {self.bits_before} bits to "
-            f"{self.n_bits}: {measure} goes from {self.precision_before:.3f} to "
-            f"{self.precision_after:.3f}. {self.note}"
-        ).rstrip()
+    def curve(self, most_bits: int) -> Curve:
+        return Curve(self.trial.codes, self._judges, self.k, most_bits, self._threads)
+
+    def of_prefixes(self, bits: list[int]) -> list[float]:
+        return precision_curve(self.trial.codes, self._judges, bits, self.k, self._threads)
 
 
 def sample_size(code_bits: int) -> int:
@@ -103,6 +86,7 @@ def plan_prune(
     *,
     n_bits: int | None = None,
     keep: float | None = None,
+    keep_neighbours: float | None = None,
     k: int | None = None,
     queries: np.ndarray | None = None,
     query_labels: Labels | None = None,
@@ -112,33 +96,46 @@ def plan_prune(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> PruneReport:
-    """Choose `n_bits` bits, or the fewest bytes of them that keep the share `keep` of precision.
+    """Choose `n_bits` bits, or the fewest bytes that reach `keep` and `keep_neighbours`.
 
+    `keep` is a share of the precision, and `keep_neighbours` of the whole code's top 10.
     `codes` are the stored rows, or a uniform sample of `population` of them. `queries` are packed
     codes, and `trained` marks those that trained the model. Left out, the queries are stored rows:
     then `trained` marks those, and others are preferred.
     """
-    n_bits = _check_goal(n_bits, keep, code_bits)
+    shares = {"keep": keep, "keep_neighbours": keep_neighbours}
+    shares = {name: share for name, share in shares.items() if share is not None}
+    n_bits = _check_goal(n_bits, shares, code_bits)
     _check_score(score)
-    threads = threads or core_count()
+    threads, population = threads or core_count(), population or len(codes)
     trial = _make_trial(codes, labels, queries, query_labels, trained, _SELECT_QUERIES, report=True)
     k, sample_k = _cutoffs(trial, k, len(codes), population)
-    judges = trial.queries(slice(trial.n_report), sample_k, threads)
-    before = precision(trial.codes, judges, sample_k, threads)
-    order = _order(trial, code_bits, sample_k, score, threads, progress, n_bits)
-    if keep is None:
-        kept = list(islice(order, n_bits))
-        curve = precision_curve(trial.codes, judges, kept, sample_k, threads)
+    unlabelled = _make_trial(codes, None, queries, None, trained, _SELECT_QUERIES, report=True)
+    relevance = _Measure(trial, sample_k, threads)
+    nearness = _Measure(unlabelled, min(NEIGHBOURS, len(codes) - unlabelled.own), threads)
+    before = relevance.of_whole_code()
+
+    def order(measure: _Measure) -> Iterator[int]:
+        return _order(measure.trial, code_bits, measure.k, score, threads, progress, n_bits)
+
+    if n_bits is not None:
+        kept = list(islice(order(relevance), n_bits))
     else:
-        kept, curve = _fewest_bytes(
-            order, trial.codes, code_bits, judges, sample_k, keep * before, threads
-        )
-    shortens = len(kept) < code_bits
+        targets = {} if keep is None else {relevance: keep * before}
+        targets |= {} if keep_neighbours is None else {nearness: keep_neighbours}
+        kept = list(range(code_bits))
+        for measure in reversed(targets):  # of two goals, either one's order may meet both sooner
+            kept = _fewest_bytes(order(measure), targets, _longest_shorter(len(kept))) or kept
+    shortens, curve = len(kept) < code_bits, relevance.of_prefixes(kept)
     notes = _notes(trial, unused_labels=queries is None and labels is not None)
-    if k < (stride := (population or 0) // len(codes)):
-        notes.append(f"A sample of the rows gives these figures, so they hold for k = {stride:,}.")
+    if population > len(codes):
+        notes.append(f"Neighbours and collisions are those among {len(codes):,} sampled rows.")
+    if k < (stride := population // len(codes)):
+        notes.append(f"The precision comes from that sample, so it holds for k = {stride:,}.")
     if not shortens:
-        notes.insert(0, f"No code a byte shorter keeps {keep} of that, so nothing changes.")
+        goal = " and ".join(argument(name, share) for name, share in shares.items())
+        notes.insert(0, f"No code a byte shorter meets {goal}, so nothing changes.")
+    crowds = crowd_sizes(codes), crowd_sizes(select_bits(codes, kept))
     return PruneReport(
         kept_bits=kept,
         bits_before=code_bits,
@@ -151,22 +148,31 @@ def plan_prune(
         held_out=not trial.trained[: trial.n_report].all(),
         shortens=shortens,
         note=" ".join(notes),
+        neighbours_kept=nearness.of_prefixes(kept)[-1] if shortens else 1.0,
+        collisions_before=collision_share(crowds[0]),
+        collisions_after=collision_share(crowds[1]),
+        self_found_before=self_found_share(crowds[0], NEIGHBOURS, population),
+        self_found_after=self_found_share(crowds[1], NEIGHBOURS, population),
     )
 
 
-def _check_goal(n_bits: Any, keep: Any, code_bits: int) -> int | None:
-    if (n_bits is None) == (keep is None):
-        raise ValueError("pass either n_bits, such as 16, or keep, such as keep=0.98")
-    if n_bits is None:
-        if isinstance(keep, bool) or not isinstance(keep, Real):
-            raise TypeError(f"keep must be a share such as 0.98, got {brief(keep)}")
-        if not 0 < float(keep) <= 1:
-            raise ValueError(f"keep must be above 0 and at most 1, got {keep}")
+def _check_goal(n_bits: Any, shares: dict[str, Any], code_bits: int) -> int | None:
+    if (n_bits is None) == (not shares):
+        raise ValueError(
+            f"pass either {argument('n_bits', 16)} for a length, or what the shorter code must "
+            f"keep: {argument('keep_neighbours', 0.7)}, {argument('keep', 0.98)} or both"
+        )
+    for name, share in shares.items():
+        if isinstance(share, bool) or not isinstance(share, Real):
+            raise TypeError(f"{argument(name)} must be a share such as 0.9, got {brief(share)}")
+        if not 0 < float(share) <= 1:
+            raise ValueError(f"{argument(name)} must be above 0 and at most 1, got {share}")
+    if shares:
         return None
     n_bits = whole_number("n_bits", n_bits, 1)
     longest = _longest_shorter(code_bits)
     if n_bits > longest:
-        mend = f"pass n_bits of at most {longest}" if longest else "one byte is the least"
+        mend = f"pass {argument('n_bits', longest)} or fewer" if longest else "a byte is the least"
         raise ValueError(f"pruning {code_bits} bits to {n_bits} saves no byte per code; {mend}")
     return n_bits
 
@@ -207,7 +213,7 @@ def _cutoffs(trial: Trial, k: int | None, n_sample: int, population: int | None)
     # With every row among the top k all bits would score alike, so such a k counts as not given.
     if k is None or (k := whole_number("k", k, 1)) >= population - trial.own:
         if trial.labels is None:
-            k = round(np.clip(len(trial.codes) // 20, 1, _NEIGHBOURS) / share)
+            k = round(np.clip(len(trial.codes) // 20, 1, _UNLABELLED_K) / share)
         else:
             steady = min(_STEADY_K, default_k(trial.labels))
             k = max(default_k(trial.labels, population), round(steady / share))
@@ -231,30 +237,25 @@ def _order(
         yield bit
 
 
-def _fewest_bytes(
-    order: Iterator[int],
-    codes: np.ndarray,
-    code_bits: int,
-    judges: Queries,
-    k: int,
-    target: float,
-    threads: int,
-) -> tuple[list[int], list[float]]:
-    """The first bits of `order` that reach `target` in the fewest bytes, and their curve.
+def _fewest_bytes(order: Iterator[int], targets: dict[_Measure, float], longest: int) -> list[int]:
+    """The first bits of `order` that reach every target in the fewest bytes.
 
-    If no byte is saved, all bits stay in place. Bits that only fill the last byte cost nothing, so
-    they stay as long as the target holds.
+    The list is empty if that takes more than `longest` bits. Bits that only fill the last byte cost
+    nothing, so they stay as long as the targets hold.
     """
-    longest = _longest_shorter(code_bits) if target > 0 else 0
-    curve = Curve(codes, judges, k, longest, threads)
-    while len(curve.bits) < longest:
-        curve.extend(list(islice(order, 8)))
-        enough = np.flatnonzero(np.array(curve.values) >= target - _ROUNDING)
-        if len(enough):
-            return curve.bits[: enough[-1] + 1], curve.values[: enough[-1] + 1]
-    del curve  # its planes may take 100 MB
-    bits = list(range(code_bits))
-    return bits, precision_curve(codes, judges, bits, k, threads)
+    if min(targets.values()) <= 0:  # any bits would keep a share of nothing
+        return []
+    curves = [(measure.curve(longest), target) for measure, target in targets.items()]
+    bits: list[int] = []
+    while len(bits) < longest:
+        bits += islice(order, 8)
+        enough = np.ones(len(bits), bool)
+        for curve, target in curves:
+            curve.extend(bits[-8:])
+            enough &= np.array(curve.values) >= target - _ROUNDING
+        if enough.any():
+            return bits[: np.flatnonzero(enough)[-1] + 1]
+    return []
 
 
 def _notes(trial: Trial, unused_labels: bool) -> list[str]:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
-from hashdb import ITQ, HashIndex, assessment
+from hashdb import ITQ, HashIndex
 from hashdb.errors import ConflictError, ReadOnlyError
 from tests.quality.reference import distances, hits, labelled_bits, pack
 
@@ -136,7 +136,7 @@ def test_deleted_rows_have_no_say(index):
 
 
 def test_a_large_index_is_scored_on_a_sample_from_all_over_it(empty, monkeypatch):
-    monkeypatch.setattr(assessment, "sample_size", lambda n_bits: 500)
+    monkeypatch.setattr("hashdb.operations.prune.sample_size", lambda n_bits: 500)
     bits = np.random.default_rng(0).integers(2, size=(5000, 64), dtype=np.uint8)
     y = np.arange(5000) // 1250
     bits[:, 40], bits[:, 7] = y % 2, y // 2
@@ -228,8 +228,8 @@ def test_a_prune_is_unseen_until_it_commits_and_absent_if_interrupted(digits, st
     [
         ({}, ValueError, "either n_bits"),
         ({"n_bits": 8, "keep": 0.9}, ValueError, "either n_bits"),
-        ({"n_bits": 57}, ValueError, "saves no byte.*at most 56"),
-        ({"n_bits": 128}, ValueError, "at most 56"),
+        ({"n_bits": 57}, ValueError, "saves no byte.*n_bits=56 or fewer"),
+        ({"n_bits": 128}, ValueError, "n_bits=56 or fewer"),
         ({"n_bits": 0.9}, TypeError, "must be an integer"),
         ({"keep": 98}, ValueError, "got 98"),
         ({"n_bits": 8, "k": 0}, ValueError, "k must be"),

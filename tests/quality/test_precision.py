@@ -1,4 +1,3 @@
-import json
 from itertools import permutations, product
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 
 from hashdb.quality import precision as metrics
 from hashdb.quality.histograms import Base
-from hashdb.quality.precision import code_health, default_k
+from hashdb.quality.precision import default_k
 from tests.quality.reference import distances, hits, labelled_bits, labels_of, pack
 
 
@@ -93,25 +92,3 @@ def test_several_labels_and_many_blocks():
 )
 def test_default_k_fits_the_classes(class_size, population, k):
     assert default_k(labels_of(np.repeat(np.arange(10), class_size)), population) == k
-
-
-def test_code_health():
-    bits, _ = labelled_bits(500, 70, 3, noise=0.02)
-    bits[:, 5] = 1
-    correlations = np.abs(np.corrcoef(bits[:, bits.std(axis=0) > 0].T))
-    pairs = correlations[np.triu_indices_from(correlations, 1)]
-    crowds = np.unique(bits, axis=0, return_counts=True)[1]
-
-    health = json.loads(json.dumps(code_health(pack(bits), 70)))
-    assert health["balance"] == pytest.approx(bits.mean(axis=0))
-    assert health["constant_bits"] == np.flatnonzero(bits.std(axis=0) == 0).tolist()
-    assert health["mean_correlation"] == pytest.approx(pairs.mean())
-    assert health["max_correlation"] == pytest.approx(pairs.max())
-    assert (health["distinct_codes"], health["largest_collision"]) == (len(crowds), crowds.max())
-    assert health["collision_share"] == pytest.approx(1 - (crowds == 1).sum() / 500)
-
-
-@pytest.mark.parametrize("n_rows", [0, 1])
-def test_code_health_of_next_to_nothing(n_rows):
-    health = code_health(np.zeros((n_rows, 2), np.uint8), 9)
-    assert json.loads(json.dumps(health, allow_nan=False))["distinct_codes"] == n_rows

@@ -67,6 +67,43 @@ def test_keep_takes_the_fewest_bytes_and_fills_the_last(keep):
     assert max(longer.curve[report.n_bits : last_byte + 8], default=0) < target
 
 
+def catalogue():
+    """Three bits spell the class, eight times over, and 21 others tell its rows apart."""
+    bits = np.random.default_rng(0).integers(2, size=(900, 24), dtype=np.uint8)
+    return np.hstack([np.tile(bits[:, :3], 8), bits[:, 3:], bits[:, 5:]]), bits[:, :3] @ [1, 2, 4]
+
+
+def test_the_report_shows_the_neighbours_that_precision_hides():
+    bits, y = catalogue()
+    asked = bits[:1].repeat(9, axis=0)
+    given = {"queries": pack(asked), "query_labels": labels_of([y[0]] * 9)}
+    report = plan_prune(pack(bits), labels_of(y), 64, keep=0.98, **given)
+    assert report.n_bits <= 8 and report.precision_after > 0.98 * report.precision_before
+
+    short, whole = bits[:, report.kept_bits], distances(asked[:1], bits)
+    found = hits(distances(short[:1], short), whole <= np.sort(whole)[0, 9], 10)
+    assert report.neighbours_kept == pytest.approx(found[0] / 10) and found[0] < 5
+    for code, collisions, self_found in (
+        (bits, report.collisions_before, report.self_found_before),
+        (short, report.collisions_after, report.self_found_after),
+    ):
+        among = distances(code, code)
+        assert collisions == pytest.approx(np.mean((among == 0).sum(axis=1) > 1))
+        assert self_found == pytest.approx(hits(among, np.eye(900, dtype=bool), 10).mean())
+    assert f"Neighbours kept: {report.neighbours_kept:.0%}" in str(report)
+
+
+@pytest.mark.parametrize("keep", [None, 0.99])
+def test_keep_neighbours_holds_on_other_queries_too(keep):
+    bits, y = catalogue()
+    report = plan_prune(pack(bits[:700]), labels_of(y[:700]), 64, keep=keep, keep_neighbours=0.8)
+    assert 8 < report.n_bits <= 40 and report.neighbours_kept >= 0.8
+    assert report.precision_after >= (keep or 0) * report.precision_before
+    short, whole = bits[:, report.kept_bits], distances(bits[700:], bits[:700])
+    found = hits(distances(short[700:], short[:700]), whole <= np.sort(whole)[:, 9:10], 10)
+    assert found.mean() / 10 > 0.77
+
+
 @pytest.mark.parametrize("code_bits", [8, 24])
 def test_keep_that_saves_no_byte_changes_nothing(code_bits):
     codes = planted(600)[0][:, : code_bits // 8]
@@ -138,9 +175,9 @@ def test_says_when_queries_trained_the_model(n_trained, held_out):
 def test_k_is_scaled_to_a_sample():
     codes, y = planted(600)
     sampled = plan_prune(codes, labels_of(y), 32, n_bits=8, k=400, population=6000)
-    assert sampled.k == 400 and not sampled.note
+    assert sampled.k == 400 and sampled.note.endswith("among 600 sampled rows.")
     coarse = plan_prune(codes, labels_of(y), 32, n_bits=8, k=3, population=6000)
-    assert coarse.note.endswith("hold for k = 10.")
+    assert coarse.note.endswith("holds for k = 10.")
     assert sampled.curve == plan_prune(codes, labels_of(y), 32, n_bits=8, k=40).curve
 
 
@@ -159,10 +196,12 @@ ASKED = np.zeros((4, 4), np.uint8)
     [
         ({}, ValueError, "either n_bits"),
         ({"n_bits": 8, "keep": 0.9}, ValueError, "either n_bits"),
-        ({"n_bits": 25}, ValueError, "32 bits to 25 saves no byte.*at most 24"),
+        ({"n_bits": 25}, ValueError, "32 bits to 25 saves no byte.*n_bits=24 or fewer"),
         ({"n_bits": 0}, ValueError, "at least 1"),
         ({"n_bits": 0.9}, TypeError, "must be an integer"),
         ({"keep": 95}, ValueError, "at most 1, got 95"),
+        ({"keep_neighbours": 0}, ValueError, "keep_neighbours= must be above 0"),
+        ({"n_bits": 8, "keep_neighbours": 0.9}, ValueError, "either n_bits"),
         ({"keep": float("nan")}, ValueError, "got nan"),
         ({"keep": "most"}, TypeError, "got 'most'"),
         ({"n_bits": 8, "k": 0}, ValueError, "k must be"),
