@@ -17,7 +17,8 @@ from scipy.sparse.linalg import eigsh
 from hashdb.learn.descent import best_step, find_blocks, flip_until_stable
 
 _MAX_SWEEPS = 10
-_MAC_PENALTIES = 0.05 * 1.7 ** np.arange(7)  # as shares of a row's total affinity
+_FIRST_PENALTY = 0.05  # of MAC, as a share of the mean row's total affinity
+_PENALTY_GROWTH = 1.4
 _DENSE_ROWS = 64
 _LPP_RIDGE = 1e-3
 _SMOOTHING_STEPS = 30
@@ -152,22 +153,26 @@ def _two_steps(find_codes: Callable[..., np.ndarray], problem: Problem) -> Solut
 
 
 def _mac(problem: Problem) -> Solution:
-    """From the two-step solution, pull codes and function together by a growing penalty."""
+    """The method of auxiliary coordinates: a growing penalty pulls codes and function together.
+
+    The first round has no penalty, and so is the two-step method. It ends when the function
+    reproduces the codes, and returns that last function, which may be worse than an earlier one.
+    """
     affinity = problem.affinity
-    best = current = _two_steps(cut_codes, problem)
-    outputs = signs(problem.scores(best.weights))
-    best_value = objective(affinity, outputs)
-    for penalty in _MAC_PENALTIES * abs(affinity).sum() / len(outputs):
-        assert current.targets is not None
-        if np.array_equal(current.targets, outputs):
-            break
-        targets = cut_codes(affinity, current.targets, problem.rng, penalty * outputs)
-        if not np.array_equal(targets, current.targets):
-            current = Solution(problem.fit(targets), targets)
-            outputs = signs(problem.scores(current.weights))
-            if (value := objective(affinity, outputs)) > best_value:
-                best, best_value = current, value
-    return best
+    weights, targets = _two_steps(cut_codes, problem)
+    assert targets is not None
+    # Beyond a row's total affinity, the penalty alone decides its code.
+    degrees = abs(affinity).sum(axis=1)
+    penalty = _FIRST_PENALTY * degrees.mean()
+    while 0 < penalty <= _PENALTY_GROWTH * degrees.max():
+        outputs = signs(problem.scores(weights))
+        pulled = cut_codes(affinity, targets, problem.rng, penalty * outputs)
+        if np.array_equal(pulled, outputs):
+            return Solution(weights, pulled)
+        if not np.array_equal(pulled, targets):
+            weights, targets = problem.fit(pulled), pulled
+        penalty *= _PENALTY_GROWTH
+    return Solution(weights, targets)
 
 
 def _alternating(problem: Problem) -> Solution:

@@ -52,9 +52,18 @@ def _same_rows(
 
 
 def _local(
-    training: Training, usable: np.ndarray, size: int, count: int, *, far_apart: bool
+    training: Training,
+    usable: np.ndarray,
+    size: int,
+    count: int,
+    *,
+    far_apart: bool = False,
+    mixed: bool = False,
 ) -> Iterator[np.ndarray]:
-    """A seed row and its nearest neighbours. One pass over the data serves many seeds."""
+    """ILH-local: a seed row and its nearest neighbours. One pass over the data serves many seeds.
+
+    `far_apart` picks the seeds by k-means++, and `mixed` widens a subset that is nearly one class.
+    """
     rng, mean = training.rng, training.linear_features().mean
     scale = spread(training.sample - mean)
 
@@ -73,7 +82,10 @@ def _local(
         for piece in training.pieces(usable):
             distances[:, piece] = squared_distances(centres, read(usable[piece]))
         for own in distances:
-            yield _mixed_neighbourhood(training, usable, own, size)
+            if mixed:
+                yield _mixed_neighbourhood(training, usable, own, size)
+            else:
+                yield usable[np.sort(np.argpartition(own, size - 1)[:size])]
 
 
 def _mixed_neighbourhood(
@@ -95,6 +107,7 @@ DIVERSITIES: dict[str, Callable[[Training, np.ndarray, int, int], Iterator[np.nd
     "disjoint": _disjoint,
     "bootstrap": _bootstrap,
     "starts": _same_rows,
-    "local": partial(_local, far_apart=False),
+    "local": _local,
     "local-kmeans++": partial(_local, far_apart=True),
+    "local-mixed": partial(_local, mixed=True),
 }

@@ -1,6 +1,7 @@
 """Each solver against brute force or a dense solve, on problems small enough for either."""
 
 import sys
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -143,14 +144,34 @@ def test_coordinate_descent_ends_at_the_exact_optimum_of_every_weight(seed):
     assert [best_along(X, A, weights, position) for position in range(5)] == [reached] * 5
 
 
-@pytest.mark.parametrize(("better", "start"), [("mac", "cut"), ("smoothed", "relaxed-lpp")])
-def test_refining_solvers_improve_on_their_start(better, start):
+def gains_over(start, better):
     def reached(solver, seed):
         task, A = noisy_problem(seed)
         return value(A, outputs(task.features, SOLVERS[solver](task).weights))
 
-    gains = [reached(better, seed) - reached(start, seed) for seed in range(12)]
+    return [reached(better, seed) - reached(start, seed) for seed in range(12)]
+
+
+def test_smoothing_improves_on_its_start():
+    gains = gains_over("relaxed-lpp", "smoothed")
     assert min(gains) >= 0 and max(gains) > 0
+
+
+def test_mac_beats_the_cut_on_average():
+    assert np.mean(gains_over("cut", "mac")) > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mac_returns_its_last_function_and_that_reproduces_its_codes(seed):
+    task, fitted = noisy_problem(seed)[0], []
+
+    def fit(targets):
+        fitted.append(task.fit(targets))
+        return fitted[-1]
+
+    weights, targets = SOLVERS["mac"](replace(task, fit=fit))
+    assert weights is fitted[-1]
+    assert_array_equal(outputs(task.features, weights), targets)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

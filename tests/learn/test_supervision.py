@@ -132,9 +132,11 @@ def test_kmeans_seeds_reach_every_cluster():
     assert sorted(clusters[subsets(points, "local-kmeans++", 20, 10)[:, 0]]) == list(range(10))
 
 
-def test_a_local_subset_of_one_class_is_widened():
+def test_a_local_subset_of_one_class_is_widened_only_if_asked():
     points, y = blobs(200, 8, 4, spread=50)
-    assert all(len(set(y[rows])) > 1 for rows in subsets(points, "local", 20, 8, y))
+    assert all(len(set(y[rows])) > 1 for rows in subsets(points, "local-mixed", 20, 8, y))
+    neighbourhoods = {frozenset(rows) for rows in cdist(points, points).argsort(axis=1)[:, :20]}
+    assert {frozenset(rows) for rows in subsets(points, "local", 20, 8, y)} <= neighbourhoods
 
 
 def test_a_subset_keeps_paired_rows_together():
