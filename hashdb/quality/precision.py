@@ -1,6 +1,6 @@
 """How well codes retrieve rows of the same label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,7 @@ from hashdb.data.arguments import Progress, whole_number
 from hashdb.data.labels import Labels
 from hashdb.quality.health import HEALTH_ROWS, code_health, crowd_sizes  # noqa: F401
 from hashdb.quality.histograms import Base
-from hashdb.quality.ranking import figures
+from hashdb.quality.ranking import counts, figures
 from hashdb.quality.truth import LabelSets, Queries
 
 _ROUND_CUTOFFS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -79,13 +79,45 @@ def evaluate(
     whose label no row has scores 0. k stops at the number of rows.
     """
     k = min(whole_number("k", k, 1), int(np.bitwise_count(base.live).sum()))
-    labelled = np.flatnonzero(query_labels.counts)
+    codes, labels = labelled_queries(query_codes, query_labels)
+    results, done = np.empty((3, len(codes))), 0
+    for some, queries in _with_truth(base, rows_with, codes, labels):
+        results[:, some] = figures(base, queries, k, threads)
+        done += len(some)
+        if progress:
+            progress("evaluating", done, len(codes))
+    precision, recall, mean_average = results.mean(axis=1).tolist()
+    return Evaluation(precision, recall, mean_average, k, len(codes))
+
+
+def labelled_queries(codes: np.ndarray, labels: Labels) -> tuple[np.ndarray, Labels]:
+    """The queries that have a label, of which there must be one."""
+    labelled = np.flatnonzero(labels.counts)
     if not len(labelled):
         raise ValueError("no query has a label; pass queries with their labels")
-    sets, codes = LabelSets.of(query_labels.take(labelled)), query_codes[labelled]
-    step = max(_MASK_BYTES // base.live.nbytes, 1)
+    return codes[labelled], labels.take(labelled)
+
+
+def count_by_distance(
+    base: Base,
+    rows_with: Callable[[Any], np.ndarray],
+    codes: np.ndarray,
+    labels: Labels,
+    threads: int,
+) -> np.ndarray:
+    """The histograms behind `evaluate`, for labelled queries. Those of several bases add up."""
+    found = np.empty((2, len(codes), base.n_bits + 1), np.int64)
+    for some, queries in _with_truth(base, rows_with, codes, labels):
+        found[:, some] = counts(base, queries, threads)
+    return found
+
+
+def _with_truth(
+    base: Base, rows_with: Callable[[Any], np.ndarray], codes: np.ndarray, labels: Labels
+) -> Iterator[tuple[np.ndarray, Queries]]:
+    """The positions of some queries at a time, and those queries with their relevant rows."""
+    sets, step = LabelSets.of(labels), max(_MASK_BYTES // base.live.nbytes, 1)
     rows_with = lru_cache(step)(rows_with)
-    results, done = np.empty((3, len(codes))), 0
     for start in range(0, len(sets), step):
         masks = np.zeros((min(step, len(sets) - start), len(base.live)), np.uint64)
         for kind, mask in enumerate(masks, start):
@@ -93,10 +125,4 @@ def evaluate(
                 mask |= rows_with(label)
         asked = np.flatnonzero((start <= sets.kinds) & (sets.kinds < start + step))
         for some in np.split(asked, range(_QUERIES_AT_ONCE, len(asked), _QUERIES_AT_ONCE)):
-            queries = Queries(codes[some], sets.kinds[some] - start, masks, own=0)
-            results[:, some] = figures(base, queries, k, threads)
-            done += len(some)
-            if progress:
-                progress("evaluating", done, len(codes))
-    precision, recall, mean_average = results.mean(axis=1).tolist()
-    return Evaluation(precision, recall, mean_average, k, len(codes))
+            yield some, Queries(codes[some], sets.kinds[some] - start, masks, own=0)

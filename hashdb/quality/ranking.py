@@ -17,17 +17,24 @@ def figures(base: Base, queries: Queries, k: int, threads: int) -> np.ndarray:
 
     def measure(start: int) -> np.ndarray:
         rows, hits = histograms(base, queries, slice(start, start + size))
-        return _figures(rows, hits, k)
+        return figures_from_counts(rows, hits, k)
 
     return np.hstack(map_threads(measure, range(0, len(queries), size), threads))
+
+
+def counts(base: Base, queries: Queries, threads: int) -> np.ndarray:
+    """The `histograms` of all the queries."""
+    size = min(_BATCH, parts(len(queries), threads))
+    batches = [slice(start, start + size) for start in range(0, len(queries), size)]
+    return np.hstack(map_threads(lambda batch: histograms(base, queries, batch), batches, threads))
 
 
 def precision(codes: np.ndarray, queries: Queries, k: int, threads: int) -> float:
     return float(figures(Base.of(codes), queries, k, threads)[0].mean())
 
 
-def _figures(rows: np.ndarray, hits: np.ndarray, k: int) -> np.ndarray:
-    """`figures` from the histograms.
+def figures_from_counts(rows: np.ndarray, hits: np.ndarray, k: int) -> np.ndarray:
+    """`figures` from how many `rows` and relevant `hits` lie at each distance from each query.
 
     A place j in a tie of n rows with h hits holds a hit with chance h / n, and then each of the
     j - 1 places before it does with chance (h - 1) / (n - 1). That sums to harmonic numbers.
