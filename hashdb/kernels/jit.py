@@ -1,26 +1,30 @@
 """The one way that hashdb compiles a kernel."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numba
 import numba.extending
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 
+from hashdb.kernels import gate
 from hashdb.kernels.cache import KernelCache
 
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
+# A child that was forked while another thread held one of these could never load a kernel.
+gate.held_over_fork += [global_compiler_lock._lock, ffi.lib._lock._lock]
+
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, without the GIL, and cache on disk where a folder is writable.
+    """Compile on first call, without the GIL, and keep the machine code on disk.
 
     Never `parallel=True`: numba's threading layers die in forked children or under concurrent
     callers. Kernels spread over cores through `hashdb.kernels.threads`.
     """
     compiled = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    with suppress(RuntimeError):  # a read-only install with no writable cache folder
-        compiled._cache = KernelCache(function)
+    compiled._cache = KernelCache(function)
     return compiled
 
 

@@ -1,6 +1,5 @@
 """Spread GIL-free work over the cores."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -9,25 +8,14 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
+from hashdb.kernels import gate
+
 _MOST_THREADS = os.cpu_count() or 1
-_current_core: Any = getattr(ctypes.PyDLL(None), "sched_getcpu", None)  # Linux has it
 
 
 def core_count() -> int:
     """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _leave(core: int) -> None:
-    """Keep this thread off a core.
-
-    In a virtual machine, Linux often wakes a thread on its waker's core although another is idle,
-    and takes longer than a query to move it.
-    """
-    with suppress(OSError):
-        os.sched_setaffinity(0, os.sched_getaffinity(os.getpid()) - {core})
+    return os.process_cpu_count() or 1
 
 
 class _Turn:
@@ -35,24 +23,24 @@ class _Turn:
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self._work: Callable[[], Any] | None = work
-        self._running = threading.Lock()
+        self._running = threading.RLock()
         self.results: list[Any] = []
         self.error: BaseException | None = None
-        self._callers_core = _current_core and _current_core()
 
     def run(self) -> None:
-        if _current_core and _current_core() == self._callers_core:
-            _leave(self._callers_core)
-        with self._running:
+        if self._running.acquire(blocking=False):
             try:
                 if self._work is not None:
                     self.results.append(self._work())
             except BaseException as error:
                 self.error = error
+            finally:
+                self._running.release()
 
     def end(self) -> None:
-        with self._running:
-            self._work = None
+        """Wait for the run if it has started. After Ctrl-C, it is safe to call this again."""
+        self._work = None
+        self._running.acquire()
 
 
 class _Pool:
@@ -76,7 +64,7 @@ class _Pool:
 
 
 _pool = cache(_Pool)
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits no threads
+gate.in_child.append(_pool.cache_clear)  # a child inherits no threads
 
 
 def share[R](work: Callable[[], R], threads: int) -> list[R]:
@@ -86,6 +74,8 @@ def share[R](work: Callable[[], R], threads: int) -> list[R]:
     started by then is dropped. No run outlives the call, even after Ctrl-C: they read memory that
     is only valid until then.
     """
+    if threads <= 1:
+        return [work()]
     pool = _pool()
     turns = [_Turn(work) for _ in range(pool.grow(min(threads - 1, _MOST_THREADS)))]
     try:
@@ -99,8 +89,12 @@ def share[R](work: Callable[[], R], threads: int) -> list[R]:
             results += turn.results
         return results
     except BaseException:
-        for turn in turns:
-            turn.end()
+        while turns:
+            try:
+                turns[-1].end()
+                turns.pop()
+            except KeyboardInterrupt:  # a second Ctrl-C must not cut the wait short
+                pass
         raise
 
 
