@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hashdb.data.arguments import PathLike, Progress, whole_number
+from hashdb.data.metrics import DEFAULT_RECALL
 from hashdb.data.results import Checkpoint, Rows, SearchResult
 from hashdb.errors import ClosedIndexError, ReadOnlyError
 from hashdb.kernels.threads import core_count
@@ -15,8 +16,7 @@ from hashdb.model.encoder import Encoder, as_encoder
 from hashdb.operations import add, backup, delete, get, optimize, reencode, search, update
 from hashdb.operations.add import NewRows
 from hashdb.operations.check import verify
-from hashdb.operations.create import DEFAULT_BITS, first_header, fit_model
-from hashdb.operations.rerank import parse_reordering
+from hashdb.operations.create import DEFAULT_BITS, default_metric, first_header, fit_model
 from hashdb.operations.stored_model import read_model, require_model, write_model
 from hashdb.operations.upkeep import organise
 from hashdb.store import folders
@@ -24,6 +24,7 @@ from hashdb.store.checkpoints import read_checkpoint, write_checkpoint
 from hashdb.store.database import Database, Pin, attach
 from hashdb.store.datafile import Access, DataFile
 from hashdb.store.header import Header
+from hashdb.store.vectors import kept_as
 from hashdb.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -70,11 +71,13 @@ class HashIndex:
         model: Any = None,
         *,
         n_bits: int | None = None,
-        keep_vectors: bool = False,
+        metric: str | None = None,
+        keep_vectors: bool | str | None = None,
         threads: int | None = None,
     ) -> Self:
         """Make an empty index around a fitted model, or for codes of `n_bits` made elsewhere."""
-        with cls.creating(path, model, n_bits=n_bits, keep_vectors=keep_vectors, threads=threads):
+        settings: dict[str, Any] = {"metric": metric, "keep_vectors": keep_vectors}
+        with cls.creating(path, model, n_bits=n_bits, threads=threads, **settings):
             pass
         return cls.open(path, threads=threads)
 
@@ -86,12 +89,13 @@ class HashIndex:
         model: Any = None,
         *,
         n_bits: int | None = None,
-        keep_vectors: bool = False,
+        metric: str | None = None,
+        keep_vectors: bool | str | None = None,
         threads: int | None = None,
     ) -> Iterator[Self]:
         """Fill a new index that appears at `path` only if the `with` block ends without error."""
         encoder = None if model is None else as_encoder(model)
-        header = first_header(encoder, n_bits, keep_vectors)
+        header = first_header(encoder, n_bits, keep_vectors, metric)
         with folders.drafting(_absolute(path)) as draft:
             folders.start_database(draft, header)
             with cls.open(draft, threads=threads) as index:
@@ -112,7 +116,8 @@ class HashIndex:
         metadata: Any = None,
         n_bits: int | None = None,
         model: Any = None,
-        keep_vectors: bool = False,
+        metric: str | None = None,
+        keep_vectors: bool | str | None = None,
         unlabeled: Any = None,
         threads: int | None = None,
         progress: Progress | None = None,
@@ -125,11 +130,17 @@ class HashIndex:
         folders.require_free(_absolute(path))
         if unlabeled is None:
             unlabeled = getattr(model, "unlabeled", None)
-        blank = first_header(None, DEFAULT_BITS, keep_vectors)
+        asks_for_codes = bool(options) or any(one is not None for one in (labels, n_bits, model))
+        metric = default_metric(metric, keep_vectors, asks_for_codes)
+        blank = first_header(None, DEFAULT_BITS, keep_vectors, metric)
         batch = add.parse_batch(blank, X, None, ids, labels, metadata, unlabeled)
         batch.require_distinct_ids()
         encoder = fit_model(batch, model, n_bits, progress, options)
-        settings: dict[str, Any] = {"keep_vectors": keep_vectors, "threads": threads}
+        settings: dict[str, Any] = {
+            "metric": metric,
+            "keep_vectors": keep_vectors,
+            "threads": threads,
+        }
         with (
             cls.creating(path, encoder, n_bits=n_bits, **settings) as index,
             index._writing() as writer,
@@ -167,8 +178,12 @@ class HashIndex:
         return self._read(lambda view: view.once(read_model))
 
     @property
-    def keep_vectors(self) -> bool:
-        return self._header().keep_vectors
+    def metric(self) -> str:
+        return self._header().metric
+
+    @property
+    def keep_vectors(self) -> bool | str:
+        return kept_as(self._header())
 
     @property
     def id_kind(self) -> str | None:
@@ -236,25 +251,27 @@ class HashIndex:
         k: int = 10,
         *,
         codes: Any = None,
+        like: Any = None,
         where: Any = None,
         ids: Any = None,
+        exclude: Any = None,
+        metric: str | None = None,
+        recall: float = DEFAULT_RECALL,
+        within: float | None = None,
         rerank: int | None = None,
-        metric: str = "l2",
         rescore: int | None = None,
         include: Any = (),
-    ) -> SearchResult:
+    ) -> SearchResult | list[SearchResult]:
         """The exact k nearest rows by Hamming distance, oldest first among equals.
 
         `where` and the allow-list `ids` apply before the top k. `rerank` reorders that many
         candidates by `metric` on kept vectors, and `rescore` by the query's real-valued scores.
         `include` names more to return: labels, metadata, codes, vectors.
         """
-        if type(k) is not int or k < 1:
-            k = whole_number("k", k, 1)
-        reordering = parse_reordering(rescore, rerank, metric)
-        include = search.parse_include(include)
-        arguments = (Q, codes, k, where, ids, reordering, include, self._threads)
-        return self._open_database().read(search.search, *arguments)
+        request = search.Request(
+            Q, k, codes, like, where, ids, exclude, metric, recall, within, rescore, rerank, include
+        )
+        return self._open_database().read(search.search, request, self._threads)
 
     def search_radius(
         self,
@@ -274,11 +291,13 @@ class HashIndex:
 
     def duplicates(
         self,
-        radius: int = 0,
+        radius: int | None = None,
         *,
         pairs: bool = False,
         confirm: float | None = None,
-        metric: str = "l2",
+        metric: str | None = None,
+        where: Any = None,
+        distances: bool = False,
         progress: Progress | None = None,
     ) -> Any:
         """Arrays of ids whose codes are linked within `radius`, or an array of the `pairs`.
@@ -289,7 +308,17 @@ class HashIndex:
         from hashdb.operations.duplicates import find_duplicates
 
         with Pin(self._open_database()) as pin:
-            return find_duplicates(pin, radius, pairs, confirm, metric, self._threads, progress)
+            return find_duplicates(
+                pin,
+                radius=radius,
+                confirm=confirm,
+                metric=metric,
+                where=where,
+                pairs=pairs,
+                distances=distances,
+                threads=self._threads,
+                progress=progress,
+            )
 
     def evaluate(
         self,
@@ -298,13 +327,16 @@ class HashIndex:
         k: int | None = None,
         *,
         codes: Any = None,
+        metric: str | None = None,
+        recall: float = DEFAULT_RECALL,
         progress: Progress | None = None,
     ) -> Evaluation:
         """Precision, recall and mAP at k against the stored labels, averaged over ties."""
         from hashdb.operations.evaluate import evaluate
 
         with Pin(self._open_database()) as pin:
-            return evaluate(pin, Q, codes, labels, k, self._threads, progress)
+            request = search.Request(Q, k, codes, metric=metric, recall=recall)
+            return evaluate(pin, request, labels, self._threads, progress)
 
     def stats(self, health: bool = False) -> dict[str, Any]:
         """Counts, sizes and the model, as plain values; with `health`, also how bits are used."""

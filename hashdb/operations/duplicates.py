@@ -1,4 +1,4 @@
-"""Groups or pairs of rows whose codes are within a radius, confirmed by their vectors if asked."""
+"""`duplicates`: groups or pairs of rows that are close by their codes, their vectors or both."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -7,52 +7,110 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.arguments import Progress, brief, whole_number
-from hashdb.data.codes import as_keys, as_words
+from hashdb.data.codes import as_keys
 from hashdb.data.column import kind_of
-from hashdb.operations.stored_model import read_model
-from hashdb.search.links import link, link_close_vectors, roots
+from hashdb.data.metrics import HAMMING, parse_metric
+from hashdb.errors import argument
+from hashdb.operations.close_vectors import search_close, split_groups
+from hashdb.operations.get import selected_rows
+from hashdb.operations.neighbours import compare_rows
+from hashdb.operations.stored_model import read_model, require_codes
+from hashdb.search.groups import check_pairs, list_groups, pair_keys, sorted_pairs
+from hashdb.search.links import link, roots
 from hashdb.search.pairs import close_pairs
-from hashdb.store.codes import read_code_range
+from hashdb.store.codes import read_code_range, read_codes
 from hashdb.store.database import Pin
-from hashdb.store.flags import bitmap_rows, live_bitmap
+from hashdb.store.flags import bitmap_rows
 from hashdb.store.ids import read_ids
 from hashdb.store.rows import chunk_rows
 from hashdb.store.snapshot import View
-from hashdb.store.vectors import read_vectors, vector_addresses
+from hashdb.store.vectors import read_vectors
 
-MAX_PAIRS = 50_000_000
-_AXES, _AXIS_SAMPLE = 16, 128
+_ROUNDING = 1e-6  # between unit vectors that point the same way
 
 
 def find_duplicates(
     pin: Pin,
+    *,
     radius: Any,
-    pairs: bool,
     confirm: Any,
-    metric: str,
+    metric: Any,
+    where: Any,
+    pairs: bool,
+    distances: bool,
     threads: int,
     progress: Progress | None,
-) -> list[np.ndarray] | np.ndarray:
+) -> list[np.ndarray] | np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """See `HashIndex.duplicates`."""
     header = pin.read(lambda view: view.header)
-    radius = min(whole_number("radius", radius, 0), header.n_bits)
+    if distances and not pairs:
+        raise ValueError(f"{argument('distances', True)} needs {argument('pairs', True)}")
+    metric = parse_metric(metric) or ("cosine" if header.metric == "cosine" else "l2")
+    if confirm is None and radius is None and header.metric != HAMMING:
+        confirm = True
     limit = pin.read(_vector_limit, confirm, metric)
-    rows, codes = pin.read(_live_codes)
+    rows = bitmap_rows(pin.read(selected_rows, where))
+    if radius is not None or limit is None:
+        require_codes(header)
+        radius = min(whole_number("radius", 0 if radius is None else radius, 0), header.n_bits)
+        found = _by_codes(pin, rows, radius, limit, metric, pairs, threads, progress)
+    elif header.cells and metric == header.metric and _cells_serve(limit, metric):
+        found = search_close(pin, rows, limit, metric, pairs, threads, progress)
+    else:  # as one group of equal codes
+        codes, group = np.zeros((len(rows), 1), np.uint8), np.zeros(len(rows), np.int64)
+        found = pin.read(split_groups, rows, codes, group, 0, limit, metric, pairs)
+    if not pairs:
+        members, ends = list_groups(found)
+        ids = pin.read(read_ids, rows[members])
+        return [ids[start:end] for start, end in pairwise([0, *ends.tolist()])]
+    paired = rows[sorted_pairs(found)]
+    ids = pin.read(read_ids, paired.ravel()).reshape(-1, 2)
+    if not distances:
+        return ids
+    pieces = np.split(paired, range(step := chunk_rows(header), len(paired), step))
+    metric = HAMMING if limit is None else metric
+    return ids, np.concatenate([pin.read(_distances, piece, metric) for piece in pieces])
+
+
+def _by_codes(
+    pin: Pin,
+    rows: np.ndarray,
+    radius: int,
+    limit: float | None,
+    metric: str,
+    pairs: bool,
+    threads: int,
+    progress: Progress | None,
+) -> np.ndarray:
+    """Each row's group, or the keys of the pairs, as positions among `rows`."""
+    header = pin.read(lambda view: view.header)
+    codes = pin.read(read_code_range, 0, header.n_rows)
+    codes = codes if len(rows) == len(codes) else codes[rows]
     distinct, code_of = _distinct(codes)
     links = close_pairs(distinct, header.n_bits, radius, threads, progress)
     if pairs and limit is None:
-        found = _row_pairs(code_of, links)
-    else:
-        parent = np.arange(len(distinct))
-        for linked in links:
-            link(parent, linked)
-        found = roots(parent)[code_of]
-        if limit is not None:
-            found = pin.read(_confirm, rows, codes, found, radius, limit, metric, pairs)
-    if pairs:
-        return pin.read(read_ids, rows[_sorted_pairs(found).ravel()]).reshape(-1, 2)
-    members, ends = _groups(found)
-    ids = pin.read(read_ids, rows[members])
-    return [ids[start:end] for start, end in pairwise([0, *ends.tolist()])]
+        return _row_pairs(code_of, links)
+    parent = np.arange(len(distinct))
+    for linked in links:
+        link(parent, linked)
+    group_of = roots(parent)[code_of]
+    if limit is None:
+        return group_of
+    return pin.read(split_groups, rows, codes, group_of, radius, limit, metric, pairs)
+
+
+def _cells_serve(limit: float, metric: str) -> bool:
+    """Sorting finds equal vectors faster, and only it keeps zero vectors out of wide cosines."""
+    return limit > 0 if metric == "l2" else _ROUNDING < limit < np.sqrt(2)
+
+
+def _distances(view: View, pairs: np.ndarray, metric: str) -> np.ndarray:
+    """Between the two rows of each pair."""
+    first, second = pairs.T.copy()
+    if metric == HAMMING:
+        differing = read_codes(view, first) ^ read_codes(view, second)
+        return np.bitwise_count(differing).sum(axis=1, dtype=np.int32)
+    return compare_rows(view, read_vectors(view, first), second[:, None], metric)[0, :, 0]
 
 
 def _vector_limit(view: View, confirm: Any, metric: str) -> float | None:
@@ -62,12 +120,16 @@ def _vector_limit(view: View, confirm: Any, metric: str) -> float | None:
         if model is not None and model.supervised:
             raise ValueError(
                 "this model was trained on labels, so equal codes mean the same class, not the "
-                "same item; pass confirm= (the largest distance between duplicates' vectors) on "
-                "an index with keep_vectors=True, or use a model trained without labels"
+                f"same item; pass {argument('confirm')} (the largest distance between duplicates' "
+                f"vectors) on an index with {argument('keep_vectors', True)}, or use a model "
+                "trained without labels"
             )
         return None
     if not view.header.keep_vectors:
-        raise ValueError("confirm= compares vectors, but the index was made without keep_vectors")
+        raise ValueError(
+            f"{argument('confirm')} compares vectors, but the index was made without "
+            + argument("keep_vectors", True)
+        )
     if metric not in ("l2", "cosine"):
         raise ValueError(
             f"duplicates are confirmed by metric 'l2' or 'cosine', got {brief(metric)}"
@@ -78,12 +140,7 @@ def _vector_limit(view: View, confirm: Any, metric: str) -> float | None:
         raise TypeError(f"confirm must be a number, got {brief(confirm)}")
     if not (confirm >= 0 if metric == "l2" else -1 <= confirm <= 1):
         raise ValueError(f"confirm must be a distance, or for cosine from -1 to 1, got {confirm}")
-    return float(confirm) if metric == "l2" else float(np.sqrt(2 - 2 * confirm)) + 1e-6
-
-
-def _live_codes(view: View) -> tuple[np.ndarray, np.ndarray]:
-    rows, codes = bitmap_rows(view.once(live_bitmap)), read_code_range(view, 0, view.header.n_rows)
-    return rows, codes[rows] if view.header.n_deleted else codes
+    return float(confirm) if metric == "l2" else float(np.sqrt(2 - 2 * confirm)) + _ROUNDING
 
 
 def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,18 +151,18 @@ def _distinct(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _row_pairs(code_of: np.ndarray, links: Iterator[np.ndarray]) -> np.ndarray:
-    """Every pair of rows that share a code or have linked ones, as `_pair_keys`."""
+    """Every pair of rows that share a code or have linked ones, as `pair_keys`."""
     order, sizes = np.argsort(code_of, kind="stable"), np.bincount(code_of)
     ends, places = np.cumsum(sizes), np.arange(len(order))
 
     def with_ranges(own: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return _pair_keys(np.repeat(order[own], counts), order[_ranges(starts, counts)])
+        return pair_keys(np.repeat(order[own], counts), order[_ranges(starts, counts)])
 
     later = np.repeat(ends, sizes) - places - 1
-    total = _check_pairs(int(later.sum()))
+    total = check_pairs(int(later.sum()))
     found = [with_ranges(places, places + 1, later)]
     for first, second in (pairs.T for pairs in links):
-        total = _check_pairs(total + int(sizes[first] @ sizes[second]))
+        total = check_pairs(total + int(sizes[first] @ sizes[second]))
         own, other = _ranges(ends[first] - sizes[first], sizes[first]), second.repeat(sizes[first])
         found.append(with_ranges(own, ends[other] - sizes[other], sizes[other]))
     return np.concatenate(found)
@@ -116,103 +173,3 @@ def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     numbers = np.repeat(starts - (counts.cumsum() - counts), counts)
     numbers += np.arange(len(numbers))
     return numbers
-
-
-def _pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """One number for each pair of positions, which sorts by the lower and then the higher."""
-    halves = np.empty((len(first), 2), "<u4")
-    np.minimum(first, second, out=halves[:, 1], casting="unsafe")
-    np.maximum(first, second, out=halves[:, 0], casting="unsafe")
-    return halves.view("<u8")[:, 0]
-
-
-def _sorted_pairs(keys: np.ndarray) -> np.ndarray:
-    keys.sort()
-    return keys.view("<u4").reshape(-1, 2)[:, ::-1]
-
-
-def _check_pairs(count: int) -> int:
-    if count > MAX_PAIRS:
-        raise ValueError(f"there are more than {MAX_PAIRS:,} pairs; ask for groups instead")
-    return count
-
-
-def _groups(group_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The members of each group of two or more, end to end, oldest first; and where each ends."""
-    members = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
-    oldest = np.full(len(group_of), len(group_of))
-    np.minimum.at(oldest, group_of[members], members)
-    leaders, members = _sorted_pairs(_pair_keys(oldest[group_of[members]], members)).T
-    return members.astype(np.int64), np.flatnonzero(
-        np.diff(leaders.astype(np.int64), append=-1)
-    ) + 1
-
-
-def _confirm(
-    view: View,
-    rows: np.ndarray,
-    codes: np.ndarray,
-    group_of: np.ndarray,
-    radius: int,
-    limit: float,
-    metric: str,
-    pairs: bool,
-) -> np.ndarray:
-    """Split groups by their vectors, which stay in the map: each row's new group, or the pairs.
-
-    Vectors within `limit` are also that close along any direction, so a group is sorted along one
-    and only nearby rows are compared.
-    """
-    members, ends = _groups(group_of)
-    places, scales = _project(view, rows[members], metric)
-    group = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-    order = np.lexsort((places[0], group))
-    order = order[scales[order] > 0]  # a zero vector has no direction to share
-    members, group, scales = members[order], group[order], scales[order]
-    places = places.take(order, axis=1)
-    # Complex numbers sort by their real part first, which keeps each search inside its group.
-    keys = group + 1j * places[0]
-    furthest = np.minimum(places[0] + limit + places[-1], np.finfo(float).max)
-    reach = keys.searchsorted(group + 1j * furthest, side="right")
-    parent = np.arange(len(members))
-    room = np.empty((min(MAX_PAIRS, int((reach - parent).sum())) if pairs else 0, 2), np.uint32)
-    words, addresses = (
-        as_words(codes[members]).view(np.int64),
-        vector_addresses(view, rows[members]),
-    )
-    count = link_close_vectors(
-        places, reach, words, radius, addresses, scales, view.header.n_features, limit, parent, room
-    )
-    if pairs:
-        return _pair_keys(*members[room[: _check_pairs(count)]].T)
-    confirmed = np.arange(len(rows))
-    confirmed[members] = members[roots(parent)]
-    return confirmed
-
-
-def _project(view: View, rows: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors' places along a few axes at right angles, then their rounding slack; and scales.
-
-    The axes are those on which a sample varies most, so that most pairs differ on them already.
-    """
-
-    def scaled(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        vectors = read_vectors(view, some).astype(np.float64)
-        if metric != "cosine":
-            return vectors, np.ones(len(some))
-        lengths = np.linalg.norm(vectors, axis=1)
-        scales = np.divide(1, lengths, out=np.zeros(len(some)), where=lengths > 0)
-        return vectors * scales[:, None], scales
-
-    if len(rows) == 0:
-        return np.empty((2, 0)), np.empty(0)
-    sample = scaled(rows[:: len(rows) // _AXIS_SAMPLE + 1])[0]
-    axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][:_AXES]
-    places, scales = np.empty((len(axes) + 1, len(rows))), np.empty(len(rows))
-    step = chunk_rows(view.header)
-    for start in range(0, len(rows), step):
-        here = slice(start, start + step)
-        vectors, scales[here] = scaled(rows[here])
-        places[:-1, here] = axes @ vectors.T
-        places[-1, here] = 1e-9 * np.linalg.norm(vectors, axis=1)
-    return places, scales

@@ -9,9 +9,11 @@ import numpy as np
 from hashdb.data.arguments import Progress, brief
 from hashdb.data.codes import code_bytes
 from hashdb.data.row_fields import parse_ids
+from hashdb.errors import argument
 from hashdb.model.encoder import Encoder
 from hashdb.operations.stored_model import read_model, write_model
 from hashdb.operations.zones import drop_zones
+from hashdb.store.cells import drop_parts
 from hashdb.store.codes import append_codes
 from hashdb.store.database import system_errors
 from hashdb.store.flags import bitmap_rows, live_bitmap, set_flags
@@ -27,11 +29,13 @@ def reencode(
 ) -> None:
     header = writer.header
     if batches is None and not header.keep_vectors and header.n_live:
-        raise ValueError("this index keeps no vectors; pass vectors= as batches of (ids, X)")
+        raise ValueError(
+            f"this index keeps no vectors; pass {argument('vectors')} as batches of (ids, X)"
+        )
     if batches is None and header.n_features not in (0, model.n_features):
         raise ValueError(
             f"the model takes {model.n_features} features, but the kept vectors have "
-            f"{header.n_features}; pass vectors= as batches of (ids, X)"
+            f"{header.n_features}; pass {argument('vectors')} as batches of (ids, X)"
         )
     old = writer.database.read(lambda view: view.once(read_model))
     if batches is None and old is not None and header.n_features:
@@ -101,6 +105,7 @@ def _replace_vectors(writer: Writer, scratch: IO[bytes], place: np.ndarray, widt
     header = writer.header
     header.n_features = width
     writer.drop(VECTORS)
+    drop_parts(writer)
     with system_errors(writer.database.path):
         scratch.write(bytes(4 * width))  # a last vector, for deleted rows
         scratch.flush()

@@ -1,47 +1,107 @@
-"""Top-k and radius search on one snapshot: encode, select rows, scan, reorder, look up."""
+"""`search` and `search_radius` on one commit: select rows, find the nearest, and look them up."""
 
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashdb.data.arguments import brief
+from hashdb.data.arguments import brief, whole_number
 from hashdb.data.codes import parse_codes
+from hashdb.data.metrics import HAMMING, METRICS, parse_metric, parse_recall, parse_within
 from hashdb.data.results import SearchResult, as_dicts
-from hashdb.operations.get import count_rows, selected_rows
+from hashdb.data.row_fields import parse_ids
+from hashdb.errors import argument
+from hashdb.operations.get import count_rows, require_rows, selected_rows
 from hashdb.operations.hamming import codes_within, nearest_codes
-from hashdb.operations.rerank import Reordering, reorder
-from hashdb.operations.stored_model import current_codes, read_model, require_model
+from hashdb.operations.neighbours import nearest_vectors, query_vectors
+from hashdb.operations.rerank import reorder
+from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
 from hashdb.store.codes import read_codes
 from hashdb.store.columns import read_labels, read_metadata
-from hashdb.store.ids import read_ids
+from hashdb.store.header import Header
+from hashdb.store.ids import NOT_FOUND, find_rows, read_ids
 from hashdb.store.snapshot import View
 from hashdb.store.vectors import read_vectors
 
 
-def search(
-    view: View,
-    Q: Any,
-    codes: Any,
-    k: int,
-    where: Any,
-    ids: Any,
-    reordering: Reordering | None,
-    include: tuple[str, ...],
-    threads: int,
-) -> SearchResult:
-    queries, single = query_codes(view, Q, codes, threads)
-    allowed, n_allowed = _allowed(view, where, ids)
-    width = min(k if reordering is None else max(k, reordering.candidates), n_allowed)
-    distances, rows, _ = nearest_codes(view, queries, width, allowed, n_allowed, threads)
-    scores = None
-    if reordering is not None:
-        order, scores = reorder(view, Q, rows.reshape(len(queries), width), k, reordering)
-        distances, rows, width = distances[order], rows[order], min(k, width)
-    result = SearchResult(distances, read_ids(view, rows), scores)
-    for name in include:
-        setattr(result, name, _INCLUDES[name](view, rows))
-    return result if single else _as_batch(result, len(queries), width)
+@dataclass(slots=True)
+class Request:
+    """The arguments of `HashIndex.search`, as the user gave them."""
+
+    Q: Any = None
+    k: Any = 10
+    codes: Any = None
+    like: Any = None
+    where: Any = None
+    ids: Any = None
+    exclude: Any = None
+    metric: Any = None
+    recall: Any = None
+    within: Any = None
+    rescore: Any = None
+    rerank: Any = None
+    include: Any = ()
+
+
+class Order(NamedTuple):
+    """How a search orders its hits.
+
+    `metric` finds them, and gives their distances. Under Hamming distance, the query's scores may
+    then reorder `rescore` candidates, and `rerank_metric` reorder `rerank`. 0 skips a step.
+    """
+
+    metric: str
+    rescore: int = 0
+    rerank: int = 0
+    rerank_metric: str = "l2"
+
+
+_PLAIN_ORDERS = {metric: Order(metric) for metric in METRICS}
+
+
+class _Found(NamedTuple):
+    """Hits with a row for each query."""
+
+    rows: np.ndarray
+    distances: np.ndarray
+    scores: np.ndarray | None
+
+
+def search(view: View, request: Request, threads: int) -> SearchResult | list[SearchResult]:
+    """The nearest rows. A batch gives a list if its queries can have unequal numbers of hits."""
+    k, within, include = request.k, parse_within(request.within), parse_include(request.include)
+    if type(k) is not int or k < 1:
+        k = whole_number("k", k, 1)
+    order, recall = plan_order(view.header, request), parse_recall(request.recall)
+    allowed, n_allowed = allowed_rows(view, request.where, request.ids, request.exclude)
+    Q, codes, own, wanted = request.Q, request.codes, None, k
+    if request.like is not None:
+        Q, codes, own = _stored_queries(view, request, order)
+        wanted += 1
+    if order.metric == HAMMING:
+        found, single = _by_codes(view, Q, codes, wanted, order, allowed, n_allowed, threads)
+    else:
+        vectors, single = query_vectors(view, Q)
+        hits = nearest_vectors(
+            view, vectors, wanted, order.metric, recall, allowed, n_allowed, threads
+        )
+        found = _Found(*hits)
+    if own is None and within is None:
+        return _result(view, *found, include, single)
+    kept = np.ones(found.rows.shape, bool) if own is None else found.rows != own[:, None]
+    kept &= kept.cumsum(axis=1) <= k
+    if within is not None:
+        kept &= found.distances <= within
+    counts = kept.sum(axis=1)
+    flat = [None if array is None else array[kept] for array in found]
+    if single or (within is None and (counts == counts[:1]).all()):
+        shape = len(counts), counts.max(initial=0)
+        rows, distances, scores = (
+            None if array is None else array.reshape(shape) for array in flat
+        )
+        return _result(view, rows, distances, scores, include, single)
+    return _split(_flat_result(view, *flat, include), counts)
 
 
 def search_radius(
@@ -54,60 +114,165 @@ def search_radius(
     include: tuple[str, ...],
     threads: int,
 ) -> SearchResult | list[SearchResult]:
+    """Every row whose code is within `radius`. A batch gives a list."""
     queries, single = query_codes(view, Q, codes, threads)
-    allowed, n_allowed = _allowed(view, where, ids)
-    hits = codes_within(view, queries, radius, allowed, n_allowed, threads)
-    found = read_ids(view, hits.rows)
-    included = {name: _INCLUDES[name](view, hits.rows) for name in include}
-    if single:
-        return SearchResult(hits.distances, found, **included)
-    return [
-        SearchResult(
-            hits.distances[start:end],
-            found[start:end],
-            **{name: values[start:end] for name, values in included.items()},
+    hits = codes_within(view, queries, radius, *allowed_rows(view, where, ids), threads)
+    result = _flat_result(view, hits.rows, hits.distances, None, include)
+    return result if single else _split(result, hits.counts)
+
+
+def plan_order(header: Header, request: Request) -> Order:
+    """Decide what orders the hits, or refuse a metric that could not be honoured."""
+    metric, rescore, rerank = parse_metric(request.metric), request.rescore, request.rerank
+    if rerank is not None:
+        if not header.keep_vectors:
+            raise ValueError(
+                f"{argument('rerank')} needs an index made with {argument('keep_vectors', True)}; "
+                f"or use {argument('rescore')}"
+            )
+        if metric == HAMMING:
+            raise ValueError(f"{argument('rerank')} compares vectors, so by l2, cosine or ip")
+        rerank = whole_number("rerank", rerank, 1)
+    elif rescore is None and request.codes is None:
+        if metric not in (None, HAMMING) and not header.keep_vectors:
+            raise ValueError(
+                f"{argument('metric', metric)} compares vectors, but this index keeps only their "
+                f"codes; leave it out, or build the index again with {argument('metric', metric)}"
+            )
+        return _PLAIN_ORDERS[metric or header.metric]
+    elif metric not in (None, HAMMING):
+        raise ValueError(
+            f"{argument('codes' if rescore is None else 'rescore')} searches by Hamming distance, "
+            f"not by {metric}; leave {argument('metric')} out, or add {argument('rerank')}"
         )
-        for start, end in pairwise([0, *hits.counts.cumsum().tolist()])
-    ]
+    rescore = 0 if rescore is None else whole_number("rescore", rescore, 1)
+    return Order(HAMMING, rescore, rerank or 0, vector_metric(header, metric))
+
+
+def vector_metric(header: Header, metric: str | None) -> str:
+    """By what to compare vectors: `metric`, or the index's own, or else l2."""
+    return next(name for name in (metric, header.metric, "l2") if name and name != HAMMING)
 
 
 def query_codes(view: View, Q: Any, codes: Any, threads: int) -> tuple[np.ndarray, bool]:
     """The queries as 2-D codes of the current length, and whether there was a single one."""
     header = view.header
+    require_codes(header)
     if codes is not None:
         if Q is not None and not header.keep_vectors:
-            raise ValueError("pass either query vectors or codes=, not both")
+            raise ValueError(f"pass either query vectors or {argument('codes')}, not both")
         codes, single = parse_codes(codes, header.n_bits, header.original_bits)
         return current_codes(codes, header), single
     if Q is None:
-        raise ValueError("pass query vectors, or ready-made codes as codes=")
+        raise ValueError(f"pass query vectors, or ready-made codes as {argument('codes')}")
     codes = require_model(view.once(read_model)).encode(Q, threads=threads)
     return (codes[None], True) if codes.ndim == 1 else (codes, False)
 
 
 def parse_include(include: Any) -> tuple[str, ...]:
+    """The names in `include`, which is one name, several or None."""
     names = (include,) if isinstance(include, str) else () if include is None else tuple(include)
     for name in names:
-        if name not in _INCLUDES:
-            raise ValueError(f"cannot include {brief(name)}; choose from {', '.join(_INCLUDES)}")
+        if name not in INCLUDES:
+            raise ValueError(f"cannot include {brief(name)}; choose from {', '.join(INCLUDES)}")
     return names
 
 
-def _allowed(view: View, where: Any, ids: Any) -> tuple[np.ndarray | None, int]:
+def allowed_rows(
+    view: View, where: Any, ids: Any = None, exclude: Any = None
+) -> tuple[np.ndarray | None, int]:
     """A bitmap of the rows that may be returned, or None for all live ones, and their number."""
-    if where is None and ids is None:
+    if where is None and ids is None and exclude is None:
         return None, view.header.n_live
+    allowed, count = selection(view, where, ids)
+    if exclude is None:
+        return allowed, count
+    rows = np.unique(find_rows(view, parse_ids(exclude, view.header.id_kind)))
+    rows, allowed = rows[rows != NOT_FOUND], allowed.copy()
+    bits = allowed[rows >> 6] & (np.uint64(1) << (rows & 63).astype(np.uint64))
+    np.bitwise_xor.at(allowed, rows >> 6, bits)
+    return allowed, count - np.count_nonzero(bits)
+
+
+def _stored_queries(view: View, request: Request, order: Order) -> tuple[Any, Any, np.ndarray]:
+    """The vectors and codes of the rows named by `like`, as far as needed, and their numbers."""
+    if request.Q is not None or request.codes is not None:
+        raise ValueError(f"pass either a query or {argument('like')}, not both")
+    header, ids = view.header, request.like
+    single = isinstance(ids, str) or not hasattr(ids, "__iter__")
+    rows = require_rows(view, parse_ids(ids, header.id_kind))
+    if order.rescore and not header.keep_vectors:
+        raise ValueError(f"{argument('rescore')} needs the query's vector, which is not kept")
+    which = 0 if single else slice(None)
+    by_codes = order.metric == HAMMING
+    if by_codes:
+        require_codes(header)
+    needs_vectors = not by_codes or order.rescore or order.rerank
+    vectors = read_vectors(view, rows)[which] if needs_vectors else None
+    return vectors, read_codes(view, rows)[which] if by_codes else None, rows
+
+
+def _by_codes(
+    view: View,
+    Q: Any,
+    codes: Any,
+    k: int,
+    order: Order,
+    allowed: np.ndarray | None,
+    n_allowed: int,
+    threads: int,
+) -> tuple[_Found, bool]:
+    queries, single = query_codes(view, Q, codes, threads)
+    shape = len(queries), min(max(k, order.rescore, order.rerank), n_allowed)
+    distances, rows, _ = nearest_codes(view, queries, shape[1], allowed, n_allowed, threads)
+    if not (order.rescore or order.rerank):
+        return _Found(rows.reshape(shape), distances.reshape(shape), None), single
+    best, scores = reorder(view, Q, rows.reshape(shape), k, *order[1:])
+    return _Found(rows[best], distances[best], scores), single
+
+
+def _result(
+    view: View, rows: Any, distances: Any, scores: Any, include: tuple[str, ...], single: bool
+) -> SearchResult:
+    """The result for hits that have a row for each query."""
+    if single:
+        return _flat_result(
+            view, rows[0], distances[0], None if scores is None else scores[0], include
+        )
+    result = _flat_result(view, rows.ravel(), distances, scores, include)
+    n_queries, width = rows.shape
+    for name in ("ids", *set(include)):
+        values = getattr(result, name)
+        if isinstance(values, list):
+            values = [values[query * width : (query + 1) * width] for query in range(n_queries)]
+        else:
+            values = values.reshape(n_queries, width, *values.shape[1:])
+        setattr(result, name, values)
+    return result
+
+
+def _flat_result(
+    view: View, rows: Any, distances: Any, scores: Any, include: tuple[str, ...]
+) -> SearchResult:
+    result = SearchResult(distances, read_ids(view, rows), scores)
+    for name in include:
+        setattr(result, name, INCLUDES[name](view, rows))
+    return result
+
+
+def _split(result: SearchResult, counts: np.ndarray) -> list[SearchResult]:
+    """A result for each query, from one that has their hits end to end."""
+    names = ("distances", "ids", "scores", *INCLUDES)
+    fields = {name: values for name in names if (values := getattr(result, name)) is not None}
+    return [
+        SearchResult(**{name: values[start:end] for name, values in fields.items()})
+        for start, end in pairwise([0, *counts.cumsum().tolist()])
+    ]
+
+
+def selection(view: View, where: Any, ids: Any) -> tuple[np.ndarray, int]:
     allowed = selected_rows(view, where, ids)
     return allowed, count_rows(allowed)
-
-
-def _as_batch(result: SearchResult, n_queries: int, width: int) -> SearchResult:
-    for name in ("distances", "ids", "scores", "labels", "codes", "vectors"):
-        if (array := getattr(result, name)) is not None:
-            setattr(result, name, array.reshape(n_queries, width, *array.shape[1:]))
-    if (dicts := result.metadata) is not None:
-        result.metadata = [dicts[query * width : (query + 1) * width] for query in range(n_queries)]
-    return result
 
 
 def _labels(view: View, rows: np.ndarray) -> np.ndarray:
@@ -121,7 +286,7 @@ def _vectors(view: View, rows: np.ndarray) -> np.ndarray:
     return read_vectors(view, rows)
 
 
-_INCLUDES: dict[str, Any] = {
+INCLUDES: dict[str, Any] = {
     "labels": _labels,
     "metadata": lambda view, rows: as_dicts(read_metadata(view, rows), len(rows)),
     "codes": read_codes,

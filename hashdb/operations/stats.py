@@ -10,11 +10,12 @@ from hashdb.data.column import kind_of
 from hashdb.data.filters import LABEL_FIELD, has_value, is_one_of
 from hashdb.operations.get import count_rows, sample_rows
 from hashdb.operations.stored_model import read_model
-from hashdb.quality import precision
+from hashdb.quality.health import HEALTH_ROWS, code_health
 from hashdb.store.codes import read_codes
 from hashdb.store.flags import live_bitmap
 from hashdb.store.matching import label_series, mark_column
 from hashdb.store.snapshot import View
+from hashdb.store.vectors import kept_as
 
 
 def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
@@ -36,8 +37,8 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         "multi_label": header.multi_label,
         "columns": dict(header.columns),
         "metric": header.metric,
-        "keep_vectors": header.keep_vectors
-        and (header.vector_type == "float32" or header.vector_type),
+        "keep_vectors": kept_as(header),
+        "n_features": header.n_features or (model.n_features if model else None),
         "model": model
         and {
             "name": model.name,
@@ -52,8 +53,8 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         "bytes": dict(parts),
     }
     if health and header.n_bits:
-        codes = read_codes(view, sample_rows(view, precision.HEALTH_ROWS))
-        result["health"] = precision.code_health(codes, header.n_bits)
+        codes = read_codes(view, sample_rows(view, HEALTH_ROWS))
+        result["health"] = code_health(codes, header.n_bits)
     return result
 
 

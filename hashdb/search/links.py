@@ -6,6 +6,7 @@ import numpy as np
 
 from hashdb.kernels.intrinsics import address_of, pointer, popcount
 from hashdb.kernels.jit import helper, kernel
+from hashdb.search.neighbours.costs import kept_value
 
 _CHUNK = 128
 
@@ -45,12 +46,14 @@ def link_close_vectors(
     radius: int,
     vectors: np.ndarray,
     scales: np.ndarray,
-    n_features: int,
+    form: tuple[int, int],
     limit: float,
     parent: np.ndarray,
     pairs: np.ndarray,
 ) -> int:
     """Link items within `radius` whose scaled vectors (given by address) are within `limit`.
+
+    `form` is the type in which the vectors are kept, and their number of features.
 
     Item i is compared with those after it up to `reach[i]`, unless their `places` on a few
     axes are already further apart than `limit`. With room in `pairs`, lists every such pair
@@ -74,7 +77,7 @@ def link_close_vectors(
                 for word in range(codes.shape[1]):
                     distance += popcount(codes[item, word] ^ codes[other, word])
                 linked = distance <= radius
-                linked = linked and _is_close(vectors, scales, item, other, n_features, limit)
+                linked = linked and _is_close(vectors, scales, item, other, form, limit)
             if linked and len(pairs):
                 if found == len(pairs):
                     return found + 1
@@ -106,11 +109,13 @@ def _near_on_axes(places: Any, item: int, first: int, count: int, furthest: floa
 
 
 @helper
-def _is_close(vectors: Any, scales: Any, one: int, two: int, n_features: int, limit: float) -> bool:
-    first, second = pointer(vectors[one], np.float32), pointer(vectors[two], np.float32)
+def _is_close(vectors: Any, scales: Any, one: int, two: int, form: Any, limit: float) -> bool:
+    vector_type, n_features = form
     total = 0.0
     for feature in range(n_features):
-        total += (first[feature] * scales[one] - second[feature] * scales[two]) ** 2
+        first = kept_value(vector_type, vectors[one], feature)
+        second = kept_value(vector_type, vectors[two], feature)
+        total += (first * scales[one] - second * scales[two]) ** 2
         if total > limit * limit:
             return False
     return True

@@ -13,6 +13,11 @@ from hashdb.store.writer import Writer
 _BLOCK_BYTES = (64 << 10) - 64  # with its frame, a block fills whole pages
 
 
+def kept_as(header: Header) -> bool | str:
+    """The value of `keep_vectors` that makes an index like this one."""
+    return header.keep_vectors and (header.vector_type == "float32" or header.vector_type)
+
+
 def vector_bytes(header: Header) -> int:
     """The size of one row's record."""
     return record_bytes(header.vector_type, header.n_features)
