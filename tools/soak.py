@@ -37,13 +37,19 @@ class BrokenPromise(AssertionError):
 
 
 class Child:
-    """Runs `function(*arguments)` in a forked process, which never outlives the `with` block."""
+    """Runs `function(*arguments)` in a forked process, which never outlives the `with` block.
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._pipe, sender = _FORK.Pipe(duplex=False)
+    A fork unmaps every index. The one given as `beside` is mapped again before the child starts.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], *arguments: Any, beside: HashIndex | None = None
+    ) -> None:
+        self._pipe, sender = _FORK.Pipe()
 
         def run() -> None:
             try:
+                sender.recv()
                 sender.send((function(*arguments), None))
             except BaseException:
                 sender.send((None, traceback.format_exc()))
@@ -51,6 +57,9 @@ class Child:
         self.process = _FORK.Process(target=run)
         self.process.start()
         sender.close()
+        if beside is not None:
+            len(beside)
+        self._pipe.send("go")
 
     def __enter__(self) -> Child:
         return self
@@ -140,9 +149,8 @@ def kill_writers(
         plan = (contents, int(rng.integers(1 << 60)), rows, "vacuum" if held else "")
         acknowledged, wanted = shared_number(), rng.integers(4)
         with ExitStack() as stack:
-            if held:
-                stack.enter_context(HashIndex.open(path))
-            with Child(_write, path, stream(*plan), acknowledged, staged) as child:
+            beside = stack.enter_context(HashIndex.open(path)) if held else None
+            with Child(_write, path, stream(*plan), acknowledged, staged, beside=beside) as child:
                 while acknowledged.value < wanted and not child.ended(0.001):
                     pass
                 time.sleep(rng.uniform(0, 0.02 + rows * 3e-6))

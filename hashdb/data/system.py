@@ -114,6 +114,14 @@ def pin_byte_lock(descriptor: int, byte: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
 
 
+def unpin_byte_locks(descriptor: int) -> None:
+    """Undo `pin_byte_lock`. Closing would not, while a starting subprocess has the descriptor."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            request = _LINUX_BYTE_LOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, 0, 0)
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+
+
 def free_semaphore(name: bytes) -> None:
     """Set a named POSIX semaphore that serves as a lock to 1, whether or not it is taken."""
     import ctypes

@@ -37,14 +37,14 @@ _lock = RLock()
 _forks: dict[int, list[Callable[[], None]]] = {}  # for each forking thread, what it must release
 
 
-def locked[T](action: Callable[..., T], *arguments: Any, wait: bool = True) -> T | None:
+def locked[T](action: Callable[[], T], busy: Callable[[], T] | None = None) -> T:
     """Call `action` under the one lock for opening and closing, which also holds off forks.
 
-    Without `wait`, do nothing if another thread has the lock.
+    If `busy` is given and another thread has the lock, call that instead of waiting.
     """
     lock = _lock
     try:
-        return action(*arguments) if lock.acquire(wait) else None
+        return action() if lock.acquire(busy is None) or busy is None else busy()
     finally:
         try:  # noqa: SIM105 - Ctrl-C could strike inside `suppress`, before the release
             lock.release()
@@ -62,6 +62,11 @@ def pausers(place: object) -> list[int]:
     return [thread for thread, where in pauses.copy().values() if where in (place, _EVERYWHERE)]
 
 
+def is_forked_from(place: object) -> bool:
+    """Whether a thread is forking from inside, which a fork cannot wait for."""
+    return not _forks.keys().isdisjoint(visitors(place))
+
+
 def wait_while(condition: Callable[[], object]) -> None:
     """Poll. That keeps visitors from having to wake anyone, and only rare events wait."""
     while condition():
@@ -77,10 +82,11 @@ def alone(place: object, action: Callable[[], None], wait: bool = True) -> None:
     try:
         if wait:
             _pause(token, place)
+            locked(action)
         else:
             pauses[token] = get_ident(), place
-        if wait or not _others_inside(place):
-            locked(action, wait=wait)
+            if not _others_inside(place):
+                locked(action, busy=lambda: None)
     finally:
         pauses.pop(token, None)
 

@@ -1,42 +1,33 @@
 """One open LMDB environment, with guards for what LMDB itself does not check."""
 
 import os
-import resource
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import lmdb
 
-from hashdb.errors import (
-    CorruptIndexError,
-    HashDBError,
-    IndexBusyError,
-    IndexNotFoundError,
-    StorageError,
-)
-from hashdb.store.lockfile import MAX_READERS, Presence, reserve_space
+from hashdb.data import system
+from hashdb.errors import IndexNotFoundError
+from hashdb.store.blocks import HEADER_KEY
+from hashdb.store.failures import damaged
+from hashdb.store.header import decode_header
+from hashdb.store.lockfile import MAX_READERS, LockFile, reserve_space
 from hashdb.store.locks import identity
+from hashdb.store.snapshot import Snapshot, View
 from hashdb.store.tree import find_damage
 
 DATA_FILE = "data.mdb"
 MIN_MAP_BYTES = 16 << 30  # address space only; rarely outgrown, and thousands fit in a process
 _LIMITED_MAP_BYTES = 32 << 20
-_DAMAGE = (
-    lmdb.BadDbiError,
-    lmdb.BadTxnError,
-    lmdb.BadValsizeError,
-    lmdb.CorruptedError,
-    lmdb.CursorFullError,
-    lmdb.IncompatibleError,
-    lmdb.InvalidError,
-    lmdb.PageNotFoundError,
-    lmdb.VersionMismatchError,
-)
 
 
 class Access(IntEnum):
+    """How an index is opened. Each allows more than the one before."""
+
     IMMUTABLE = 0
     READ = 1
     WRITE = 2
@@ -45,10 +36,10 @@ class Access(IntEnum):
 def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
     """Map the data file with at least `room` bytes to grow into."""
     size = (folder / DATA_FILE).stat().st_size if (folder / DATA_FILE).exists() else 0
-    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
-        map_bytes = max(MIN_MAP_BYTES, 4 * size, size + room)
-    else:
+    if system.address_space_is_limited():
         map_bytes = max(_LIMITED_MAP_BYTES, size + size // 4 + room)
+    else:
+        map_bytes = max(MIN_MAP_BYTES, 4 * size, size + room)
     if access > Access.IMMUTABLE:
         reserve_space(folder)
     return lmdb.open(
@@ -59,35 +50,22 @@ def open_lmdb(folder: Path, access: Access, room: int = 0) -> lmdb.Environment:
         create=False,
         mode=0o666,
         max_readers=MAX_READERS,
+        max_spare_txns=1,  # safe because no environment is open at a fork
         lib_version=0,
     )
 
 
-def translate(error: lmdb.Error, folder: Path) -> HashDBError:
-    if isinstance(error, _DAMAGE):
-        return damaged(folder, f"LMDB cannot read it: {error}")
-    if isinstance(error, lmdb.LockError):
-        return IndexBusyError(
-            f"{folder} is open in another process that also has the id {os.getpid()}, as happens "
-            "across containers; run them in one PID namespace"
-        )
-    return StorageError(
-        f"cannot use {folder}: {error}. The last commit is intact; "
-        "check the disk's free space, the permissions and this process's limits"
-    )
-
-
-def damaged(folder: Path, cause: str) -> CorruptIndexError:
-    return CorruptIndexError(
-        f"{folder} is damaged or is not a hashdb index ({cause}); restore it from a backup"
-    )
-
-
 class DataFile:
-    """Opens an existing `data.mdb`, and never reads past its end, which would be a SIGBUS."""
+    """An existing `data.mdb`. It is never read past its end, which would be a SIGBUS.
 
-    def __init__(self, folder: Path, access: Access, room: int) -> None:
+    Call `open` next, and `close` in the end, also if `open` failed.
+    """
+
+    def __init__(self, folder: Path, access: Access) -> None:
         self.folder, self.access = folder, access
+        self.env: Any = None
+        self.snapshot: Snapshot | None = None  # of the newest commit that was read
+        self._lock_file: LockFile | None = None
         try:
             flags = os.O_RDWR if access == Access.WRITE else os.O_RDONLY
             self._descriptor = os.open(folder / DATA_FILE, flags)
@@ -95,55 +73,78 @@ class DataFile:
             raise IndexNotFoundError(f"no index at {folder}: it has no {DATA_FILE}") from None
         self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
         self._close_descriptor.atexit = False
+        self._identity = identity(os.fstat(self._descriptor))
         self._known_size = self.size()
+
+    def open(self, room: int) -> None:
+        """Map the file with at least `room` bytes to grow into, and look for damage."""
         if self._known_size == 0:  # LMDB would make a new database of it
-            raise damaged(folder, f"{DATA_FILE} is empty")
-        self._presence: Presence | None = None
+            raise damaged(self.folder, f"{DATA_FILE} is empty")
+        self._queue()
         try:
-            self.env = open_lmdb(folder, access, room)
+            self.env = open_lmdb(self.folder, self.access, room)
         except lmdb.Error:
             self._check_tree()  # damage can look like a lack of memory
             raise
-        try:
-            self.page_bytes = self.env.stat()["psize"]
-            self.env.reader_check()
-            with self.env.begin():
-                self._check_tree()
-            if access > Access.IMMUTABLE:
-                self._presence = Presence(folder)
-                self._presence.hold()
-        except BaseException:
-            self.close()
-            raise
+        if self.access > Access.IMMUTABLE:
+            system.unlock(self._descriptor)
+        self.page_bytes: int = self.env.stat()["psize"]
+        self.env.reader_check()
+        with self.env.begin():
+            self._check_tree()
+        if self.access > Access.IMMUTABLE:
+            self._lock_file = LockFile(self.folder)
+            self._lock_file.show_presence()
 
     def close(self) -> None:
-        self.env.close()
-        if self._presence:
-            self._presence.release()
+        """Unmap the file. After Ctrl-C, it is safe to call this again."""
+        if self.env is not None:
+            if self._lock_file and self._lock_file.semaphore:
+                self._queue()
+            self.env.close()
+            self.env = None
+        if self._lock_file:
+            self._lock_file.close()
+        if self._close_descriptor.alive and self.access > Access.IMMUTABLE:
+            system.unlock(self._descriptor)
         self._close_descriptor()
+
+    def _queue(self) -> None:
+        """Wait until no other process is setting up or taking down LMDB's lock file.
+
+        The first to open it zeroes its number of the newest commit, and sets that a little later.
+        If it is killed in between, a process that waited inside LMDB would keep the zero, and
+        write over a commit. The last to close it removes the semaphores, if there are any.
+        """
+        if self.access > Access.IMMUTABLE:
+            system.lock(self._descriptor)
 
     def size(self) -> int:
         return os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def check_not_cut(self) -> None:
-        if os.lseek(self._descriptor, 0, os.SEEK_END) < self._known_size:
+        """Refuse a file that has become shorter than it once was."""
+        # The known size comes first, since another thread may raise it during the call.
+        if self._known_size > os.lseek(self._descriptor, 0, os.SEEK_END):
             raise damaged(self.folder, f"{DATA_FILE} was truncated while open")
 
-    def check_not_replaced(self) -> None:
-        path = self.folder / DATA_FILE
-        if not path.exists() or identity(path.stat()) != identity(os.fstat(self._descriptor)):
-            raise IndexNotFoundError(f"{path} was replaced or deleted while open; close and reopen")
+    def is_at(self, path: str) -> bool:
+        """Whether a path still leads to this file."""
+        try:
+            return identity(os.stat(path)) == self._identity  # noqa: PTH116 - Path is slower
+        except OSError:
+            return False
 
-    def check_length(self) -> None:
-        """Refuse a file that ends before the pages of its newest commit. Call it in a transaction.
-
-        LMDB leaves free pages at the end unwritten. `cover_pages` mends that after each commit,
-        so a short file is either truncated or was caught between the two. Its trees tell which.
-        """
-        needed, size = self._used_bytes(), self.size()
-        if size < needed:
-            self._check_tree()
-        self._known_size = size
+    def view(self, txn: Any) -> View:
+        """The commit that a read transaction sees."""
+        known, txn_id = self.snapshot, txn.id()
+        if known is not None and known.txn_id == txn_id:
+            return View(txn, known)
+        self._check_length()
+        snapshot = Snapshot(txn_id, decode_header(txn.get(HEADER_KEY)), known)
+        if self.snapshot is None or self.snapshot.txn_id < txn_id:  # a slow reader may be behind
+            self.snapshot = snapshot
+        return View(txn, snapshot)
 
     def settle(self) -> None:
         """Bring a killed writer's last commit into view. The caller holds the writer's lock.
@@ -153,18 +154,50 @@ class DataFile:
         planned on the commit before.
         """
         if self.access == Access.WRITE:
+            if self._lock_file and self._lock_file.semaphore:
+                self._lock_file.recover(self.env.info()["last_txnid"])
             self.env.begin(write=True).abort()
 
-    def cover_pages(self) -> None:
-        """Extend the file over its last page. The caller holds the writer's lock."""
-        if self.size() < (needed := self._used_bytes()):
-            with suppress(OSError):  # the commit stands, and `check_length` copes
-                os.ftruncate(self._descriptor, needed)
+    def commit(self, changes: Mapping[bytes, Any]) -> None:
+        """Put values, or delete those that are None. The caller holds the writer's lock."""
+        self.env.reader_check()  # a killed reader would keep old pages from being reused
+        txn = None
+        try:
+            txn = self.env.begin(write=True)
+            for key, value in changes.items():
+                if value is None:
+                    txn.delete(key)
+                else:
+                    txn.put(key, value)
+            txn.commit()
+        finally:  # not `with`, which Ctrl-C can leave entered in Python 3.14
+            if txn is not None:
+                txn.abort()
+        self._cover_pages()
 
     def copy(self, folder: Path) -> None:
         """Copy the newest commit without its free pages."""
         (folder / DATA_FILE).unlink(missing_ok=True)  # of a try that found the map outgrown
-        self.env.copy(os.fsencode(folder), compact=True)  # type: ignore[arg-type]
+        self.env.copy(os.fsencode(folder), compact=True)
+
+    def _check_length(self) -> None:
+        """Refuse a file that ends before the pages of its newest commit. Call it in a transaction.
+
+        LMDB leaves free pages at the end unwritten. `_cover_pages` mends that after each commit,
+        so a short file is either truncated or was caught between the two. Its trees tell which.
+        """
+        if (needed := self._used_bytes()) > self._known_size:
+            size = self.size()
+            if size < needed:
+                self._check_tree()
+            self._known_size = size
+
+    def _cover_pages(self) -> None:
+        """Extend the file over its last page."""
+        needed = self._used_bytes()
+        if needed > self._known_size and needed > self.size():
+            with suppress(OSError):  # the commit stands, and `_check_length` copes
+                os.ftruncate(self._descriptor, needed)
 
     def _check_tree(self) -> None:
         if damage := find_damage(self._descriptor):

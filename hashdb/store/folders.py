@@ -1,19 +1,18 @@
 """Make, copy and shrink an index's folder, each all at once or not at all."""
 
-import fcntl
-import os
-import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from xxhash import xxh3_64_hexdigest
-
+from hashdb.data import system
+from hashdb.data.paths import scratch_folder
 from hashdb.errors import IndexExistsError
+from hashdb.kernels import gate
 from hashdb.store.blocks import HEADER_KEY
-from hashdb.store.database import Database, system_errors
+from hashdb.store.database import Database
 from hashdb.store.datafile import DATA_FILE, Access, DataFile, open_lmdb
+from hashdb.store.failures import system_errors
 from hashdb.store.header import Header
 from hashdb.store.lockfile import LOCK_FILE
 
@@ -22,6 +21,7 @@ _DRAFT = "index"
 
 def require_free(path: Path) -> None:
     """Refuse a path where anything but an empty folder is."""
+    system.require_file_locks()
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise IndexExistsError(f"{path} already exists; open it, or choose another path")
     if path.exists() and (path.is_mount() or path == Path.cwd()):
@@ -36,27 +36,30 @@ def drafting(path: Path) -> Iterator[Path]:
             require_free(path)
             new_parents = [parent for parent in path.parents if not parent.exists()]
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = stack.enter_context(_scratch_folder(path))
+            draft = stack.enter_context(scratch_folder(path)) / _DRAFT
+            draft.mkdir()
             if path.exists():
                 shutil.copymode(path, draft)
         yield draft
         with system_errors(path):
-            _sync(draft / DATA_FILE, draft)
+            system.sync(draft / DATA_FILE, draft)
             try:
                 draft.rename(path)  # replaces an empty folder and nothing else
             except OSError:
                 require_free(path)
                 raise
-            _sync(*(made.parent for made in (path, *new_parents)))
+            system.sync(*(made.parent for made in (path, *new_parents)))
 
 
 def start_database(folder: Path, header: Header) -> None:
-    with (
-        system_errors(folder),
-        open_lmdb(folder, Access.WRITE) as env,
-        env.begin(write=True) as txn,
-    ):
-        txn.put(HEADER_KEY, header.encode())
+    """Write a data file that holds nothing but this header."""
+
+    def write() -> None:
+        with open_lmdb(folder, Access.WRITE) as env, env.begin(write=True) as txn:
+            txn.put(HEADER_KEY, header.encode())
+
+    with system_errors(folder):
+        gate.locked(write)  # a child forked meanwhile could never open the index
 
 
 def copy_database(database: Database, folder: Path) -> None:
@@ -75,56 +78,12 @@ def shrink_database(database: Database) -> None:
         for name in (LOCK_FILE, DATA_FILE):  # the old lock file knows the old file's last commit
             (draft / name).replace(path / name)
 
-    with system_errors(path), _scratch_folder(path / DATA_FILE) as draft:
+    with system_errors(path), scratch_folder(path / DATA_FILE) as draft:
         database.while_closed(lambda: None)  # refuse before the work, if it can be told now
         copy_database(database, draft)
-        open_lmdb(draft, Access.READ).close()  # makes a lock file
+        gate.locked(lambda: open_lmdb(draft, Access.READ).close())  # makes a lock file
         for name in (LOCK_FILE, DATA_FILE):
-            old = (path / name).stat()
-            (draft / name).chmod(old.st_mode)
-            for owner in (-1, old.st_uid):  # only root may set the owner; members set the group
-                with suppress(PermissionError):
-                    os.chown(draft / name, owner, old.st_gid)
-        _sync(draft / DATA_FILE)
+            system.copy_permissions(path / name, draft / name)
+        system.sync(draft / DATA_FILE)
         database.while_closed(swap)
-        _sync(path)
-
-
-@contextmanager
-def _scratch_folder(beside: Path) -> Iterator[Path]:
-    """An empty folder on the same file system. Removes those that killed processes left."""
-    prefix = f".hashdb-draft-{xxh3_64_hexdigest(os.fsencode(beside.name))}-"
-    for old in beside.parent.glob(prefix + "*"):
-        with suppress(OSError), _locked(old, fcntl.LOCK_NB):
-            if any(old.iterdir()):  # else its maker may be about to lock it
-                shutil.rmtree(old)
-    scratch = beside.with_name(prefix + secrets.token_hex(4))
-    scratch.mkdir()
-    try:
-        with _locked(scratch):
-            (scratch / _DRAFT).mkdir()
-            yield scratch / _DRAFT
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    with _opened(folder) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        with _opened(path) as descriptor:
-            os.fsync(descriptor)
+        system.sync(path)

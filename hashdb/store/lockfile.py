@@ -1,62 +1,59 @@
-"""Guards for LMDB's lock file, which holds the table of readers."""
+"""Guards for LMDB's lock file, which holds its own locks and the table of readers."""
 
-import errno
-import fcntl
 import os
 import struct
-import sys
 import weakref
-from contextlib import suppress
 from pathlib import Path
+
+from hashdb.data import system
 
 LOCK_FILE = "lock.mdb"
 MAX_READERS = 2046
 _BYTES = 64 * (MAX_READERS + 2)
-_LINUX_FLOCK = struct.Struct("hhqq8x")  # type, whence, start, length
+
+# Where LMDB's locks are named semaphores, as on macOS, the file starts with these fields.
+_SEMAPHORE_NAMES = struct.Struct("=8x32s24x32s")  # of the readers' lock, and of the writer's
+_NEWEST_COMMIT, _NEWEST_COMMIT_AT = struct.Struct("=Q"), 40
 
 
 def reserve_space(folder: Path) -> None:
     """LMDB maps a sparse file, and on a full disk its first write to that would be a SIGBUS."""
-    path = folder / LOCK_FILE
-    reserved = path.exists() and 512 * path.stat().st_blocks >= _BYTES
-    if not reserved and hasattr(os, "posix_fallocate"):
-        with path.open("ab") as file:
-            try:
-                os.posix_fallocate(file.fileno(), 0, _BYTES)
-            except OSError as error:  # some file systems cannot reserve space
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise
+    system.reserve_space(folder / LOCK_FILE, _BYTES)
 
 
-class Presence:
-    """Keeps other processes from taking this one for dead and reusing pages that it reads.
-
-    LMDB shows that a process is alive by locking byte 0 and the byte at its pid. A process loses
-    such locks when it closes any descriptor of the file, as `shutil.copytree` does. On Linux, a
-    second pair of locks belongs to one descriptor instead.
-    """
+class LockFile:
+    """A descriptor of the lock file, beside LMDB's own."""
 
     def __init__(self, folder: Path) -> None:
-        self._pid = os.getpid()
-        self._descriptor = os.open(folder / LOCK_FILE, os.O_RDONLY)
+        self._descriptor = os.open(folder / LOCK_FILE, os.O_RDWR)
         self._close = weakref.finalize(self, os.close, self._descriptor)
         self._close.atexit = False
+        readers, writers = _SEMAPHORE_NAMES.unpack(
+            os.pread(self._descriptor, _SEMAPHORE_NAMES.size, 0)
+        )
+        named = readers.startswith(b"/MDBr") and writers.startswith(b"/MDBw")
+        self.semaphore = writers.partition(b"\0")[0] if named else b""
 
-    def hold(self) -> None:
-        """Call it after the first transaction, which takes LMDB's own locks."""
-        with suppress(OSError):  # shared, so that the second one fits beside it
-            fcntl.lockf(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, self._pid)
-        for byte in (0, self._pid):
-            _lock(self._descriptor, fcntl.F_RDLCK, byte, 1)
+    def show_presence(self) -> None:
+        """Keep others from taking this process for dead. Call it after the first transaction.
 
-    def release(self) -> None:
-        if self._close.alive and self._pid == os.getpid():  # a forked child shares the locks
-            _lock(self._descriptor, fcntl.F_UNLCK, 0, 0)
+        LMDB shows that a process is alive by locking byte 0 and the byte at its pid. Closing any
+        descriptor of the file, as `shutil.copytree` does, would drop those locks, and writers
+        would then reuse the pages that this process reads.
+        """
+        for byte in (0, os.getpid()):
+            system.pin_byte_lock(self._descriptor, byte)
+
+    def close(self) -> None:
+        if self._close.alive:
+            system.unpin_byte_locks(self._descriptor)
         self._close()
 
+    def recover(self, newest_commit: int) -> None:
+        """Do for a semaphore what LMDB does for a mutex whose holder was killed.
 
-def _lock(descriptor: int, kind: int, start: int, length: int) -> None:
-    if sys.platform == "linux":
-        with suppress(OSError):
-            request = _LINUX_FLOCK.pack(kind, os.SEEK_SET, start, length)
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        That is to release it, and to tell readers of a commit that reached only the data file.
+        The caller holds the writer's lock, so no live process has the semaphore.
+        """
+        system.free_semaphore(self.semaphore)
+        os.pwrite(self._descriptor, _NEWEST_COMMIT.pack(newest_commit), _NEWEST_COMMIT_AT)

@@ -1,78 +1,37 @@
-"""Locks between threads, and between processes.
+"""Locks between processes: who has an index open, and who is writing to it."""
 
-Ctrl-C can strike at the start of any Python function, an `__exit__` too. So each lock here is
-released by a `with` block on a built-in object, which nothing can interrupt.
-"""
-
-import fcntl
 import io
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hashdb.data import system
 from hashdb.errors import IndexBusyError, IndexNotFoundError
 
 WRITER_LOCK = "writer.lock"
 
-_bookkeeping = threading.RLock()  # held only for a moment, and across a fork
-os.register_at_fork(
-    before=_bookkeeping.acquire,
-    after_in_parent=_bookkeeping.release,
-    after_in_child=_bookkeeping.release,
-)
-
-
-class Gate:
-    """Knows which threads are inside. Each holds a lock of its own, so they never contend."""
-
-    def __init__(self) -> None:
-        self._own = threading.local()
-        self._locks: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def own(self) -> Any:
-        """The lock that this thread holds while inside."""
-        try:
-            return self._own.lock
-        except AttributeError:
-            lock = threading.RLock()
-            with _bookkeeping:
-                self._locks.add(lock)
-            self._own.lock = lock
-            return lock
-
-    def is_inside(self) -> bool:
-        """Whether this thread is inside already, as a signal handler or a generator can be."""
-        return self.own()._is_owned()
-
-    def drain(self) -> None:
-        """Wait for each other thread that is inside now to leave."""
-        with _bookkeeping:
-            locks = list(self._locks)
-        for lock in locks:
-            with lock:
-                pass
-
-    def after_fork(self) -> None:
-        self._locks = weakref.WeakSet([self.own()])
-
 
 class WritersLock(io.FileIO):
-    """In a `with` block, queues behind other writers and gives `begin()`. Closing releases it."""
+    """In a `with` block, queues behind other writers and gives `begin()`.
 
-    def __init__(self, path: Path, begin: Callable[[], Any]) -> None:
-        super().__init__(path, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))
+    Closing the file releases the lock. It is a file object because Ctrl-C could strike at the
+    start of an `__exit__` written in Python, and cannot interrupt the built-in one.
+    """
+
+    def __init__(self, path: str, begin: Callable[[], Any], owner: int) -> None:
+        super().__init__(path, opener=_open_or_create)
         self._begin, self._descriptor = begin, self.fileno()
-        self.thread: int | None = None
+        self.owner = owner
+        self.thread: int | None = None  # set once it queues
 
     def __enter__(self) -> Any:
         try:
             self.thread = threading.get_ident()
-            fcntl.flock(self, fcntl.LOCK_EX)
+            system.lock(self._descriptor)
             return self._begin()
         except BaseException:
             self.close()
@@ -86,68 +45,87 @@ class WritersLock(io.FileIO):
                 os.close(self._descriptor)
 
 
+def _open_or_create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)
+
+
 class Folder:
-    """An index's folder, held open with a shared lock that tells others it is in use."""
+    """An index's folder, held open with a shared lock that tells other processes it is in use."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writers: weakref.WeakSet[WritersLock] = weakref.WeakSet()
+        self._writers: set[weakref.ref[WritersLock]] = set()
         self._hold(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
         self.identity = identity(os.fstat(self._descriptor))
 
     def _hold(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self.close = weakref.finalize(self, os.close, descriptor)
-        self.close.atexit = False  # other exit handlers may still write
+        self._close = weakref.finalize(self, os.close, descriptor)
+        self._close.atexit = False  # other exit handlers may still write
+
+    def is_open(self) -> bool:
+        return self._close.alive
+
+    def close(self) -> None:
+        if self.is_open():
+            system.unlock(self._descriptor)
+        self._close()
 
     def announce(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_SH)
+        """Take the shared lock."""
+        system.lock(self._descriptor, shared=True)
 
     def as_sole_user(self, action: Callable[[], None]) -> None:
         """Act while other processes cannot open the index; refused if one has it open."""
         try:
             try:
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                system.lock(self._descriptor, wait=False)
             except BlockingIOError:
                 raise IndexBusyError(
                     f"another process has {self.path} open; close it there and try again"
                 ) from None
             action()
         finally:
-            fcntl.flock(self._descriptor, fcntl.LOCK_SH)
+            self.announce()
 
     def after_fork(self) -> None:
-        """Trade the parent's locks, which a child shares, for the child's own."""
-        for lock in sorted(self._writers, key=lambda lock: lock.closed):  # numbers are reused
-            lock.disown()
+        """Let go of the parent's locks, which a child shares until it closes their descriptors."""
+        for lock in sorted(self._live_writers(), key=lambda lock: lock.closed):
+            lock.disown()  # the open ones first, as they may have reused a closed one's number
         own = os.open(".", os.O_RDONLY, dir_fd=self._descriptor)
-        self.close()
+        self._close()
         self._hold(own)
 
     def require_in_place(self) -> None:
+        """Refuse to go on if the path no longer leads to this folder."""
         with suppress(FileNotFoundError):
             if identity(self.path.stat()) == self.identity:
                 return
         raise IndexNotFoundError(f"the index at {self.path} was moved or deleted while open")
 
-    def writing(self, begin: Callable[[], Any]) -> WritersLock:
-        if threading.get_ident() in self._writing_threads():
+    def writers_lock(self, begin: Callable[[], Any], owner: int) -> WritersLock:
+        """A lock that is not yet taken. Keep forks off meanwhile, so that `after_fork` finds it."""
+        if self._writers and self.is_writing():
             raise IndexBusyError("cannot write to an index from inside another write to it")
-        self.require_in_place()
-        with _bookkeeping:  # a fork must find every descriptor, or the child would keep the lock
-            lock = WritersLock(self.path / WRITER_LOCK, begin)
-            self._writers.add(lock)
+        lock = WritersLock(f"{self.path}/{WRITER_LOCK}", begin, owner)
+        self._writers.add(weakref.ref(lock, self._writers.discard))
         return lock
 
-    def await_writers(self) -> None:
-        """Wait for this process's running and queued writes, unless called from inside one."""
-        while (threads := self._writing_threads()) and threading.get_ident() not in threads:
-            time.sleep(0.001)
+    def is_writing(self) -> bool:
+        """Whether this thread holds the writer's lock."""
+        return any(lock.thread == threading.get_ident() for lock in self._entered_writers())
 
-    def _writing_threads(self) -> list[int]:
-        with _bookkeeping:
-            return [lock.thread for lock in self._writers if lock.thread and not lock.closed]
+    def has_writer(self, owner: int) -> bool:
+        """Whether a lock that was made for `owner` is held, or queued for."""
+        return any(lock.owner == owner for lock in self._entered_writers())
+
+    def _entered_writers(self) -> list[WritersLock]:
+        return [lock for lock in self._live_writers() if lock.thread and not lock.closed]
+
+    def _live_writers(self) -> list[WritersLock]:
+        return [lock for reference in self._writers.copy() if (lock := reference()) is not None]
 
 
 def identity(status: os.stat_result) -> tuple[int, int]:
+    """What tells one file from all others, whatever its path."""
     return status.st_dev, status.st_ino

@@ -4,8 +4,9 @@ from contextlib import nullcontext
 
 from lmdb.verify import VerifyError, verify
 
-from hashdb.store.database import Database, system_errors
-from hashdb.store.datafile import Access, damaged
+from hashdb.store.database import Database
+from hashdb.store.datafile import Access
+from hashdb.store.failures import damaged, system_errors
 
 
 def verify_pages(database: Database) -> None:

@@ -9,9 +9,9 @@ from tools.soak import Child, require_one_of
 from tools.workload import make_write
 
 
-def in_child(function, *arguments):
+def in_child(function, *arguments, beside=None):
     """The function's result in a forked process, or the signal that ended it."""
-    with Child(function, *arguments) as child:
+    with Child(function, *arguments, beside=beside) as child:
         return child.result(60)
 
 

@@ -19,7 +19,7 @@ from tools import soak, workload
 from tools.soak import BrokenPromise, Child, recover
 
 BEFORE_CALLS = {"put", "delete", "fsync", "rename", "replace", "mkdir", "rmdir", "chmod"}
-AFTER_COMMIT = "cover_pages"
+AFTER_COMMIT = "_cover_pages"
 
 
 def die_at(step, action, stage_bytes=writer.STAGE_BYTES):
@@ -156,7 +156,11 @@ def test_a_kill_between_the_commit_and_telling_readers(index, contents):
             words[words.tolist().index(newest)] -= 1
             os.kill(os.getpid(), signal.SIGKILL)
 
-    assert in_child(lambda: (write.run(index), index._database.use(die_in_the_gap))) == 9
+    def write_and_die():
+        write.run(index)
+        index._database.use(die_in_the_gap)
+
+    assert in_child(write_and_die, beside=index) == signal.SIGKILL
     assert index.n_bits == len(contents.bits)
     deletion = plan("delete", write.after)
     deletion.run(index)

@@ -383,7 +383,7 @@ def test_killed_readers_hold_no_pages(path, contents):
         os.kill(os.getpid(), signal.SIGKILL)
 
     with HashIndex.open(path) as index:
-        assert in_child(read_and_die) == signal.SIGKILL
+        assert in_child(read_and_die, beside=index) == signal.SIGKILL
         before = index.stats()["file_bytes"]
         for mark in range(50):
             index.update("item-0", metadata={"mark": mark})
@@ -472,7 +472,7 @@ def test_an_install_with_no_writable_cache_compiles_and_serves(path, tmp_path):
     script = (
         "import sys, hashdb, hashdb.store.kernels as kernels\n"
         "index = hashdb.HashIndex.open(sys.argv[1], immutable=True)\n"
-        "print(hashdb.__file__, index.count(), kernels.copy_rows.stats.cache_path)\n"
+        "print(hashdb.__file__, index.count())\n"
         "assert kernels.copy_rows.signatures and 'sklearn' not in sys.modules"
     )
     done = subprocess.run(
@@ -484,4 +484,5 @@ def test_an_install_with_no_writable_cache_compiles_and_serves(path, tmp_path):
         check=False,
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == [str(package / "__init__.py"), "600", "None"]
+    assert done.stdout.split() == [str(package / "__init__.py"), "600"]
+    assert not list(tmp_path.rglob("*.kernel"))

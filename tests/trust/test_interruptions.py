@@ -18,7 +18,8 @@ from tools import workload
 from tools.soak import recover
 from tools.workload import read_hits
 
-WATCHED = ("contextlib.py", "locks.py", "database.py", "datafile.py", "writer.py", "index.py")
+WATCHED = ("contextlib.py", "gate.py", "system.py", "locks.py", "lockfile.py", "environment.py")
+WATCHED += ("database.py", "datafile.py", "writer.py", "index.py")
 
 
 def run_watched(action, on_place):
