@@ -17,6 +17,7 @@ from hashdb.errors import (
     StorageError,
     UnknownIdError,
 )
+from hashdb.kernels import gate as _gate  # noqa: F401 - from here on, a fork waits for lazy imports
 
 if TYPE_CHECKING:
     from hashdb.data.results import Checkpoint, Rows, SearchResult

@@ -6,7 +6,7 @@ These modules import NumPy and the index inside the commands, so that `--help` i
 import click
 
 from hashdb import __version__
-from hashdb.cli import demo, filling, inspecting, searching, upkeep
+from hashdb.cli import demo, filling, inspecting, pruning, searching, upkeep
 from hashdb.cli.failures import Group
 
 _SECTIONS = {
@@ -15,7 +15,7 @@ _SECTIONS = {
     "Look at an index": [inspecting.info, inspecting.evaluate, inspecting.report, upkeep.check],
     "Change an index": [
         upkeep.delete,
-        upkeep.prune,
+        pruning.prune,
         filling.reencode,
         upkeep.optimize,
         upkeep.vacuum,

@@ -1,7 +1,6 @@
 """The commands that tell what an index holds and how well it searches."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,9 +8,9 @@ import click
 from hashdb.cli import options
 from hashdb.cli.opening import opened
 from hashdb.cli.output import conclude, print_json, print_table, progress_bars, say, size
+from hashdb.cli.pruning import judging_queries
 from hashdb.cli.summary import contents, health, parts, warnings
-from hashdb.cli.upkeep import plan_prune
-from hashdb.data.paths import require_writable
+from hashdb.data.paths import replacing, require_writable
 
 _CURVE_BITS = 128
 
@@ -112,11 +111,19 @@ def report(
     with opened(path, immutable=immutable) as index:
         page = page or f"{index.path.stem}.html"
         require_writable(page, overwrite)
-        stats, curve = index.stats(health=True), None
-        if stats["rows"] > 2:
-            shorter = min(8 * (stats["code_bytes"] - 1), _CURVE_BITS)
-            goal = {"n_bits": shorter} if shorter else {"keep": 1}
-            curve = plan_prune(index, files, reading, k=k, **goal)
-        html = render(index, stats, curve)
-    Path(page).write_text(html, "utf-8", "backslashreplace")
+        stats, trials = index.stats(health=True), []
+        if stats["rows"] > 2 and stats["n_bits"]:
+            how = judging_queries(index, files, reading) | {"k": k, "dry_run": True}
+            with progress_bars() as progress:
+                trials = [index.prune(progress=progress, **goal, **how) for goal in _goals(stats)]
+        html = render(index, stats, trials)
+    with replacing(page) as draft:
+        draft.write_text(html, "utf-8", "backslashreplace")
     conclude(as_json, {"page": page}, f"Wrote {page}.")
+
+
+def _goals(stats: dict[str, Any]) -> list[dict[str, Any]]:
+    """The prunes to try for the report: a byte less, a half and a quarter."""
+    n_bytes = stats["code_bytes"]
+    lengths = {min(8 * n, _CURVE_BITS) for n in (n_bytes - 1, n_bytes // 2, n_bytes // 4) if n}
+    return [{"n_bits": n_bits} for n_bits in sorted(lengths, reverse=True)] or [{"keep": 1}]

@@ -9,6 +9,7 @@ import click
 
 Decorator = Callable[[Any], Any]
 POSITIVE = click.IntRange(min=1)
+SHARE = click.FloatRange(0, 1, min_open=True)
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -34,6 +35,7 @@ index = click.argument("path", metavar="INDEX")
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 optional_files = click.argument("files", metavar="[FILE]...", nargs=-1)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run = flag("--dry-run", "Tell what would happen, and change nothing.")
 overwrite = flag("--overwrite", "Replace the output if it exists.")
 immutable = flag("--immutable", "Take no lock, as on a read-only disk. Nobody may be writing.")
 keep_vectors = flag("--keep-vectors", "Store the vectors too, for rerank, duplicates and reencode.")

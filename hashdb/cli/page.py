@@ -1,5 +1,6 @@
 """The report: one HTML page that loads nothing and runs no script."""
 
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -8,12 +9,11 @@ import numpy as np
 from hashdb import __version__
 from hashdb.cli import charts
 from hashdb.cli.output import counted, printable, size
+from hashdb.cli.pruning import losses
 from hashdb.cli.summary import Stats, contents, health, parts, warnings
-from hashdb.data.codes import unpack
-from hashdb.quality.precision import HEALTH_ROWS, crowd_sizes
+from hashdb.quality.health import HEALTH_ROWS, bit_correlations, crowd_sizes
 
 _SAMPLE_VALUES = 1 << 26
-_CORRELATED_VALUES = 1 << 24
 _HEATMAP_CELLS = 64
 _TOP_LABELS = 10
 _CROWDS = {"1": 1, "2": 2, "3-9": 3, "10-99": 10, "100-999": 100, "1,000+": 1000}
@@ -33,21 +33,25 @@ h1 { font-size: 24px } h2 { font-size: 16px; margin: 0 0 8px }
 p, footer { color: var(--soft); font-size: 13px; margin: 8px 0 0 }
 th { text-align: left; vertical-align: top; font-weight: 400; color: var(--soft);
   padding-right: 16px; white-space: nowrap }
+.figures { width: 100% } .figures th { white-space: normal }
+.figures td { text-align: right; white-space: nowrap; padding-left: 8px }
 svg { width: 100%; overflow: visible } text { fill: var(--soft); font-size: 12px }
 rect, circle { fill: var(--mark) } polyline { fill: none; stroke: var(--mark); stroke-width: 2 }
 .grid { stroke: var(--line) } .axis { stroke: var(--soft); fill: none }
 """
 
 
-def render(index: Any, stats: Stats, curve: Any) -> str:
-    """`curve` is the report of a dry-run prune, or None if the index has too few rows."""
+def render(index: Any, stats: Stats, trials: list[Any]) -> str:
+    """`trials` are the reports of dry-run prunes, longest first. A tiny index has none."""
     width = getattr(index.sample(1).vectors, "size", 0) + stats["n_bits"]
-    rows = index.sample(min(HEALTH_ROWS, _SAMPLE_VALUES // width))
-    sections = [_section("Contents", _facts(contents(stats) | health(stats)))]
-    if curve is not None:
-        sections.append(_precision(curve))
-    if len(rows):
-        basis = f"From {counted(len(rows), 'row')}."
+    rows = index.sample(min(HEALTH_ROWS, _SAMPLE_VALUES // max(width, 1)))
+    sections = [_section("Contents", _table((contents(stats) | health(stats)).items(), "facts"))]
+    basis = f"From {counted(len(rows), 'row')}."
+    if trials:
+        sections.append(_precision(trials[0]))
+        if trials[0].shortens:
+            sections.append(_pruning(trials))
+    if len(rows) and stats["n_bits"]:
         sections += [
             _balance(stats["health"]["balance"]),
             _correlation(rows.codes, stats["n_bits"]),
@@ -85,8 +89,22 @@ def _precision(report: Any) -> str:
         "Precision against bits",
         charts.curve(points, "bits"),
         f"The share of the top {report.k:,} hits that {meaning[report.truth]}, with only {order} "
-        f"bits. Where the curve is flat, 'hashdb prune' saves space for little loss. {note}",
+        f"bits. Where the curve is flat, a prune costs little precision. {note}",
     )
+
+
+def _pruning(trials: list[Any]) -> str:
+    tables = [losses(trial) for trial in trials]
+    lengths = [trials[0].bits_before, *(trial.n_bits for trial in trials)]
+    lines = [["bits", *map(str, lengths)]] + [
+        [name, before, *(table[name][1] for table in tables)]
+        for name, (before, _) in tables[0].items()
+    ]
+    caption = (
+        "Precision can stay high while the rows of a class become one code. Neighbours kept is "
+        "the share of a query's top 10 that the whole code also finds."
+    )
+    return _section("What 'hashdb prune' would keep", _table(lines, "figures"), caption)
 
 
 def _balance(shares: list[float]) -> str:
@@ -96,12 +114,7 @@ def _balance(shares: list[float]) -> str:
 
 
 def _correlation(codes: np.ndarray, n_bits: int) -> str:
-    stride = -(-len(codes) * n_bits // _CORRELATED_VALUES)
-    bits = unpack(codes[::stride], n_bits).astype(np.float32)
-    bits -= bits.mean(axis=0)
-    bits /= np.maximum(np.linalg.norm(bits, axis=0), 1e-9)
-    matrix = np.abs(bits.T @ bits).clip(max=1)
-    np.fill_diagonal(matrix, 0)
+    matrix = bit_correlations(codes, n_bits)[1]
     group = -(-n_bits // _HEATMAP_CELLS)
     starts = np.arange(0, n_bits, group)
     matrix = np.maximum.reduceat(np.maximum.reduceat(matrix, starts), starts, axis=1)
@@ -126,9 +139,13 @@ def _labels(labels: Any, basis: str) -> str:
     return _section("Labels", charts.bars(values, "{:,}".format, "Rows by label"), caption)
 
 
-def _facts(facts: dict[str, str]) -> str:
-    rows = (f"<tr><th>{name}</th><td>{_text(value)}</td></tr>" for name, value in facts.items())
-    return f"<table>{''.join(rows)}</table>"
+def _table(lines: Iterable[Sequence[str]], style: str) -> str:
+    """Each line begins with its heading."""
+    rows = (
+        f"<tr><th>{_text(name)}</th>{''.join(f'<td>{_text(cell)}</td>' for cell in cells)}</tr>"
+        for name, *cells in lines
+    )
+    return f'<table class="{style}">{"".join(rows)}</table>'
 
 
 def _section(title: str, html: str, caption: str = "") -> str:

@@ -1,7 +1,5 @@
 """The commands that change, verify or copy an index."""
 
-import sys
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -10,24 +8,19 @@ import hashdb
 from hashdb.cli import options
 from hashdb.cli.opening import opened
 from hashdb.cli.output import (
-    bar,
     conclude,
     counted,
-    print_table,
     progress_bars,
-    say,
     size,
 )
 from hashdb.cli.selecting import parse_ids, parse_where
-
-dry_run = options.flag("--dry-run", "Tell what would happen, and change nothing.")
 
 
 @click.command()
 @options.index
 @options.ids
 @options.where
-@dry_run
+@options.dry_run
 @options.as_json
 def delete(
     path: str,
@@ -56,57 +49,6 @@ def delete(
         f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'row')}; {path} has {rows:,}.",
         f"Not in the index: {counted(unknown, 'id')}." if unknown else "",
     )
-
-
-@click.command()
-@options.index
-@options.optional_files
-@click.option("--bits", type=options.POSITIVE, metavar="N", help="The new length.")
-@click.option(
-    "--keep",
-    type=click.FloatRange(0, 1, min_open=True),
-    metavar="SHARE",
-    help="Or the shortest length that keeps this share of the precision, such as 0.98.",
-)
-@click.option(
-    "-k", type=options.POSITIVE, metavar="N", help="Judge by precision at this many hits."
-)
-@dry_run
-@click.option("--yes", "-y", is_flag=True, help="Drop the bits without asking.")
-@options.reading
-@options.as_json
-def prune(
-    path: str,
-    files: tuple[str, ...],
-    bits: int | None,
-    keep: float | None,
-    k: int | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-    **reading: Any,
-) -> None:
-    """Shorten the model and every code, in place.
-
-    It shows the precision at each length, and asks before it drops bits. The queries are stored
-    rows, or those of the files, which give fairer figures.
-    """
-    if (bits is None) == (keep is None):
-        raise click.UsageError("Pass either --bits, such as 16, or --keep, such as 0.98.")
-    if as_json and not (yes or dry_run):
-        raise click.UsageError("With --json nobody is asked; pass --yes or --dry-run.")
-    with opened(path, write=not dry_run) as index:
-        report = plan_prune(index, files, reading, n_bits=bits, keep=keep, k=k)
-        if not as_json:
-            _print_curve(report)
-            say(str(report))
-        if report.shortens and not dry_run:
-            if not (yes or _agrees(f"Drop {report.bits_before - report.n_bits} bits for good?")):
-                raise click.ClickException("nothing was changed; answer y, or pass --yes")
-            with progress_bars() as progress:
-                report = index.apply_prune(report, progress=progress)
-    done = f"Pruned {path} to {counted(report.n_bits, 'bit')}. 'hashdb vacuum' shrinks its file."
-    conclude(as_json, asdict(report), done if report.applied else "")
 
 
 @click.command()
@@ -199,36 +141,3 @@ def export(
         conclude(as_json, {"rows": report.rows, "model": model}, sentence)
 
 
-def plan_prune(index: Any, files: tuple[str, ...], reading: dict[str, Any], **goal: Any) -> Any:
-    """The report of a dry run, judged by the files' queries if there are any."""
-    if files:
-        from hashdb.cli.queries import labelled_queries
-
-        vectors, codes, goal["labels"] = labelled_queries(index, files, reading)
-        if index.model is not None and vectors is None:
-            raise ValueError("this index has a model, so the queries must be vectors")
-        goal["queries"] = codes if index.model is None else vectors
-    with progress_bars() as progress:
-        return index.prune(dry_run=True, progress=progress, **goal)
-
-
-def _print_curve(report: Any) -> None:
-    last = len(report.curve)
-    lengths = [n for n in (1, 2, 4, *range(8, last, 8 * (last // 128 + 1))) if n < last]
-    points = {n: report.curve[n - 1] for n in (*lengths, last)}
-    points[report.bits_before] = report.precision_before
-    notes = {report.n_bits: "chosen", report.bits_before: "now"}
-    print_table(
-        ["bits", "precision", "", ""],
-        ([n, f"{value:9.3f}", bar(value), notes.get(n)] for n, value in points.items()),
-    )
-    say()
-
-
-def _agrees(question: str) -> bool:
-    sys.stdout.flush()
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:  # no answer can come
-        click.echo(err=True)
-        return False
