@@ -1,4 +1,7 @@
-"""An embeddable on-disk binary index: learned short codes and exact Hamming search."""
+"""Embeddable on-disk similarity search: true nearest neighbours, and learned binary codes.
+
+Start with `help(hashdb.HashIndex)`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -26,6 +29,9 @@ if TYPE_CHECKING:
     from hashdb.learn import ILH, ITQ, KSH, LSH, PCAHash
     from hashdb.learn.neighbors import HashNeighborsTransformer
     from hashdb.model.encoder import Encoder
+    from hashdb.quality.precision import Evaluation
+    from hashdb.quality.report import PruneReport
+    from hashdb.quality.voting import Classification
 
 __version__ = "0.1.0"
 
@@ -35,11 +41,13 @@ __all__ = [
     "KSH",
     "LSH",
     "Checkpoint",
+    "Classification",
     "ClosedIndexError",
     "ConflictError",
     "CorruptIndexError",
     "DuplicateIdError",
     "Encoder",
+    "Evaluation",
     "FormatVersionError",
     "HashDBError",
     "HashIndex",
@@ -48,6 +56,7 @@ __all__ = [
     "IndexExistsError",
     "IndexNotFoundError",
     "PCAHash",
+    "PruneReport",
     "ReadOnlyError",
     "Rows",
     "SearchResult",
@@ -66,6 +75,9 @@ _LAZY_NAMES = {
     "hashdb.learn": ("ILH", "ITQ", "KSH", "LSH", "PCAHash"),
     "hashdb.learn.neighbors": ("HashNeighborsTransformer",),
     "hashdb.data.results": ("Checkpoint", "Rows", "SearchResult"),
+    "hashdb.quality.precision": ("Evaluation",),
+    "hashdb.quality.report": ("PruneReport",),
+    "hashdb.quality.voting": ("Classification",),
 }
 
 

@@ -139,5 +139,3 @@ def export(
         beside = f", and the model to {model}" if model else ""
         sentence = f"Wrote {counted(report.rows, 'row')} to {file}{beside}."
         conclude(as_json, {"rows": report.rows, "model": model}, sentence)
-
-
