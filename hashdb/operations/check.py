@@ -5,12 +5,11 @@ import numpy as np
 from hashdb.data.arguments import Progress, brief
 from hashdb.model.encoder import Encoder
 from hashdb.operations.get import count_rows
-from hashdb.search.organise import zone_rows
+from hashdb.operations.zones import spans, verify_zones
 from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, corrupt
-from hashdb.store.codes import read_code_range
 from hashdb.store.database import Database, Pin
 from hashdb.store.flags import live_bitmap
-from hashdb.store.header import MODEL, ZONES, Header, decode_header
+from hashdb.store.header import MODEL, Header, decode_header
 from hashdb.store.ids import find_rows, read_ids
 from hashdb.store.pages import verify_pages
 from hashdb.store.rows import row_chunks
@@ -41,8 +40,8 @@ def verify(database: Database, progress: Progress | None) -> None:
             pin.read(_verify_ids, rows)
             if progress:
                 progress("checking ids", int(rows[-1]) + 1, header.n_rows)
-        for position in range(len(header.zones)):
-            pin.read(_verify_zones, position)
+        for span in spans(header):
+            pin.read(verify_zones, span)
 
 
 def _verify_header(view: View) -> Header:
@@ -62,21 +61,3 @@ def _verify_ids(view: View, rows: np.ndarray) -> None:
     ids = read_ids(view, rows)
     if (lost := find_rows(view, ids) != rows).any():
         raise corrupt(f"the id lookup does not lead to id {brief(ids[lost.argmax()])}")
-
-
-def _verify_zones(view: View, position: int) -> None:
-    """Each row is in the zones once, with its own code."""
-    header, name = view.header, f"{ZONES}{position}"
-    start, n_bits = sum(header.zones[:position]), header.n_bits
-    codes = read_code_range(view, start, start + header.zones[position])
-    times_seen = np.zeros(len(codes), np.int64)
-    for number in range(header.series[name].n_blocks):
-        block = view.block(name, number) or b""
-        found, rows = zone_rows(block, n_bits)
-        rows -= start
-        inside = ((rows >= 0) & (rows < len(codes))).all()
-        if not inside or not np.array_equal(found, codes[rows]):
-            raise corrupt(f"block {number} of {name} differs from the codes")
-        np.add.at(times_seen, rows, 1)
-    if (times_seen != 1).any():
-        raise corrupt(f"{name} does not hold each of its rows once")

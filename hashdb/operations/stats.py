@@ -47,7 +47,7 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
             "classes": len(model.classes),
         },
         "unseen_label_rows": _unseen_label_rows(view, model.classes) if model else 0,
-        "zoned_rows": sum(header.zones),
+        "zoned_rows": header.zoned_rows,
         "format_version": header.version,
         "file_bytes": file_bytes,
         "bytes": dict(parts),

@@ -1,18 +1,22 @@
-"""Keep an index's zones up to date. They are a derived copy, so each step is its own commit."""
+"""Keep an index's zones up to date. They are a derived copy, so each step is its own commit.
 
-from collections.abc import Iterator
+Each series of zones covers a span of whole blocks of rows. Rows in no span are scanned flat.
+"""
+
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hashdb.data.arguments import Progress
 from hashdb.data.codes import as_words
+from hashdb.data.metrics import HAMMING
 from hashdb.errors import StorageError
-from hashdb.kernels.planes import BLOCK_ROWS
-from hashdb.search.memory import zone_searcher
-from hashdb.search.organise import looks_clustered, zone_blocks
-from hashdb.search.scan import UNFINISHED
-from hashdb.search.zones import block_bytes, head_words
+from hashdb.kernels.planes import BLOCK_ROWS, parts
+from hashdb.search.organise import zone_blocks, zone_rows
+from hashdb.search.trial import looks_clustered, try_zones
+from hashdb.search.zone_block import block_bytes, head_words, unpack_kind
+from hashdb.search.zones import block_table
 from hashdb.store.blocks import corrupt
 from hashdb.store.codes import read_code_range, read_codes
 from hashdb.store.header import ZONES, Header
@@ -21,99 +25,208 @@ from hashdb.store.snapshot import View
 from hashdb.store.writer import Writer, first_to_merge
 
 MIN_ROWS = 16 * BLOCK_ROWS  # a flat scan of fewer rows takes no longer than the call around it
-STEP_ROWS = 8 * BLOCK_ROWS
-# One large series searches faster than several, but building it takes 20 bytes a row of 64 bits.
-_THOROUGH_BITS, _STEP_BITS, _TRIAL_BITS = 1 << 30, 1 << 28, 1 << 26
+STEP_ROWS = 8 * BLOCK_ROWS  # unzoned rows gather until there are this many
+# The most bits of codes in a series. One large series searches faster than several, but building
+# it takes time, and 20 bytes of memory for each row of 64 bits.
+_THOROUGH_BITS, _LARGE_WRITE_BITS, _SMALL_WRITE_BITS = 1 << 30, 1 << 28, 1 << 25
+_TRIAL_BITS = 1 << 26
+_ROWS_PER_WRITTEN = 4  # after a large write, zone up to this many rows for each that it added
 _REBUILD_SHARE = 8  # a series is built again to take in at least one new row for this many
+_STALE_SHARE = 4  # a series is dropped when less than one of its rows in this many still holds
 _SAMPLE_ROWS = 2048
-_PROBES, _MOST_GIVEN_UP = 128, 0.1
 
 
-def update_zones(writer: Writer, thorough: bool = False, progress: Progress | None = None) -> None:
-    """Zone the newest rows once enough have gathered; if `thorough`, as well as possible.
+class Span(NamedTuple):
+    """An entry of `Header.zones`: a series, and the rows for which it holds."""
 
-    Call it after the commit that added them. That write is safe, so a full disk is no error here:
-    the rows stay flat, and a later write tries again.
+    number: int
+    first: int
+    stop: int
+    made_for: int  # how many rows the series has; more than the span once some have moved
+
+    @property
+    def name(self) -> str:
+        return f"{ZONES}{self.number}"
+
+    @property
+    def n_rows(self) -> int:
+        return self.stop - self.first
+
+
+def spans(header: Header) -> list[Span]:
+    """The spans of rows that have zones, in order."""
+    return [Span(*entry) for entry in header.zones]
+
+
+def gaps(header: Header, end: int) -> list[range]:
+    """The ranges of rows before `end` that have no zones."""
+    firsts = [*(min(first, end) for _, first, _, _ in header.zones), end]
+    stops = [0, *(stop for _, _, stop, _ in header.zones)]
+    return [gap for gap in map(range, stops, firsts, strict=True) if gap]
+
+
+def update_zones(
+    writer: Writer, thorough: bool = False, progress: Progress | None = None, written: int = 0
+) -> bool:
+    """Zone rows once enough have gathered, and return whether there was anything to do.
+
+    Call it after the commit of a write that added `written` rows. The work is bounded by those,
+    and later writes catch up with the rest. If `thorough`, all rows are zoned as well as possible.
+    A full disk is no error, as the write is safe: its rows stay flat until a later try.
     """
+    header, busy = writer.header, False
+    if header.metric != HAMMING:  # such an index is seldom searched by its codes
+        return False
+    allowance = max(_rows_of(_SMALL_WRITE_BITS, header), _ROWS_PER_WRITTEN * written)
     with suppress(StorageError):
-        while (step := _next_step(writer.header, thorough)) is not None:
+        while rows := _next_series(writer.header, thorough, allowance):
+            busy = True
             if progress:
-                progress("organising", sum(writer.header.zones[: step[0]]), writer.header.n_rows)
-            if not _zone(writer, *step):
+                progress("organising", rows.start, header.n_rows)
+            if not _zone(writer, rows):
                 break
+            allowance -= len(rows)
+    return busy
 
 
-def drop_zones(writer: Writer, first: int = 0) -> None:
-    header = writer.header
-    for position in range(first, len(header.zones)):
-        writer.drop(f"{ZONES}{position}")
-    header.zones, header.zones_tried = header.zones[:first], 0
+def forget_zones(writer: Writer, start: int, stop: int) -> None:
+    """Take rows out of the zones, in the commit in which they get other codes or are cut off."""
+    if start >= stop:
+        return
+    start, stop = start // BLOCK_ROWS * BLOCK_ROWS, parts(stop, BLOCK_ROWS) * BLOCK_ROWS
+    kept = []
+    for span in spans(writer.header):
+        if span.first < stop and start < span.stop:
+            lower_is_larger = start - span.first >= span.stop - stop
+            span = span._replace(stop=start) if lower_is_larger else span._replace(first=stop)
+            if span.n_rows * _STALE_SHARE < span.made_for or span.n_rows <= 0 or not span.made_for:
+                writer.drop(span.name)
+                continue
+        kept.append(span)
+    writer.header.zones = tuple(kept)
+
+
+def drop_zones(writer: Writer) -> None:
+    """Remove all zones, in the commit in which all codes change."""
+    for span in spans(writer.header):
+        writer.drop(span.name)
+    writer.header.zones, writer.header.zones_tried = (), 0
 
 
 def zone_table(view: View) -> np.ndarray:
-    """A row for each block of zones: its address, then its head."""
+    """The search kernel's table of all blocks of zones."""
     header = view.header
-    tables = [view.table(f"{ZONES}{position}") for position in range(len(header.zones))]
+    tables = [view.table(f"{ZONES}{entry[0]}") for entry in header.zones]
+    # A series keeps its table of addresses from commit to commit, until it or the map changes.
+    source, table = view.snapshot.lasting.get(ZONES, (None, None))
+    if source == (header.zones, tables):
+        return table
     addresses = np.concatenate([table.addresses[:-1] for table in tables])
     heads = np.empty((len(addresses), head_words(header.n_bits)), np.int64)
     copy_rows(addresses, heads.view(np.uint8))
     sizes = np.concatenate([table.sizes[:-1] for table in tables])
     if (sizes != block_bytes(header.n_bits, heads[:, 1])).any():
         raise corrupt("a block of zones has the wrong size")
-    return np.column_stack([addresses, heads])
+    ranges = np.array(header.zones)[:, 1:3].repeat([each.series.n_blocks for each in tables], 0)
+    table = block_table(addresses, heads, ranges, header.n_bits)
+    view.snapshot.lasting[ZONES] = (header.zones, tables), table
+    return table
 
 
-def _next_step(header: Header, thorough: bool) -> tuple[int, int] | None:
-    """The series of zones to build next, which replaces all from there on, and its end row."""
-    zones, end = header.zones, header.n_rows // BLOCK_ROWS * BLOCK_ROWS
-    if (
-        end < MIN_ROWS
-        or not header.n_bits
-        or (header.n_rows < 2 * header.zones_tried and not thorough)
-    ):
+def verify_zones(view: View, span: Span) -> None:
+    """Check that each part of a series has each row of its span once, with that row's code."""
+    header = view.header
+    codes = as_words(read_code_range(view, span.first, span.stop))
+    times_seen: dict[Any, np.ndarray] = {}
+    for number in range(header.series[span.name].n_blocks):
+        block = view.block(span.name, number) or b""
+        found, rows = zone_rows(block, header.n_bits)
+        rows -= span.first
+        if not (inside := (rows >= 0) & (rows < span.n_rows)).all():
+            found, rows = found[inside], rows[inside]
+        if not np.array_equal(as_words(found), codes[rows]):
+            raise corrupt(f"block {number} of {span.name} differs from the codes")
+        _, part, n_parts = unpack_kind(int.from_bytes(block[:8], "little"))
+        if n_parts not in times_seen:
+            times_seen[n_parts] = np.zeros((n_parts, span.n_rows), np.uint32)
+        np.add.at(times_seen[n_parts][part], rows, np.uint32(1))
+    if len(times_seen) != 1 or (times_seen[n_parts] != 1).any():
+        raise corrupt(f"{span.name} does not hold each of its rows once")
+
+
+def _next_series(header: Header, thorough: bool, allowance: int) -> range | None:
+    """The rows of the series to build next. Unless `thorough`, they are at most `allowance`."""
+    sweep = getattr(header, "sweep", ())
+    end = (sweep[0] if sweep else header.n_rows) // BLOCK_ROWS * BLOCK_ROWS  # later rows will move
+    if end < MIN_ROWS:
         return None
+    if thorough and (rows := _next_thorough_series(header, end)):
+        return rows
+    step = min(STEP_ROWS, _rows_of(_SMALL_WRITE_BITS, header))
+    most = _rows_of(_LARGE_WRITE_BITS, header)
+    if not thorough:
+        most = min(most, allowance // BLOCK_ROWS * BLOCK_ROWS)
+    for gap in gaps(header, end):
+        if len(gap) >= max(step, 2 * header.zones_tried) and most >= step:
+            if len(gap) > most and most < _rows_of(_SMALL_WRITE_BITS, header):
+                return None  # the next write can make a larger series
+            new, sizes, start = min(len(gap), most), (), gap.start
+            for span in reversed(spans(header)):  # those that lead up to the gap may merge with it
+                if span.stop == start:
+                    sizes, start = (span.n_rows, *sizes), span.first
+            merged = sum(sizes[first_to_merge(sizes, new, most) :])
+            return range(gap.start - merged, gap.start + new)
+    return None
+
+
+def _next_thorough_series(header: Header, end: int) -> range | None:
+    """The first of the largest possible series that would gain enough on the present one."""
+    sound = {span.first: span.n_rows for span in spans(header) if span.n_rows == span.made_for}
     start = 0
-    for position, rows in enumerate((*zones, 0) if thorough else ()):
-        stop = min(start + _rows_of(_THOROUGH_BITS, header), end)
-        gain = stop - start - rows
-        if gain > 0 and gain * _REBUILD_SHARE >= rows:
-            return position, stop
-        start += rows
-    most = _rows_of(_STEP_BITS, header)
-    new = min(end - sum(zones), most)
-    return (first_to_merge(zones, new, most), sum(zones) + new) if new >= STEP_ROWS else None
+    while start < end:
+        rows = range(start, min(start + _rows_of(_THOROUGH_BITS, header), end))
+        present = sound.get(start, 0)
+        if (len(rows) - present) * _REBUILD_SHARE >= present:
+            return rows
+        start += present
+    return None
 
 
 def _rows_of(bits: int, header: Header) -> int:
-    return max(bits // max(header.n_bits, 64) // BLOCK_ROWS * BLOCK_ROWS, MIN_ROWS)
+    """How many rows, in whole blocks, have that many bits. Short codes count as 64 bits."""
+    return bits // max(header.n_bits, 64) // BLOCK_ROWS * BLOCK_ROWS
 
 
-def _zone(writer: Writer, first: int, stop: int) -> bool:
-    """Build one series of zones and commit; False if zones do not pay on these codes."""
+def _zone(writer: Writer, rows: range) -> bool:
+    """Build one series of zones and commit. Returns False if zones do not pay on these codes."""
     header, read = writer.header, writer.database.read
-    start, n_bits = sum(header.zones[:first]), header.n_bits
-
-    def blocks_up_to(end: int) -> Iterator[np.ndarray]:
-        return zone_blocks(as_words(read(read_code_range, start, end)), start, n_bits)
-
-    trial_stop = min(stop, start + _rows_of(_TRIAL_BITS, header))
-    sample = read(read_codes, np.linspace(start, trial_stop - 1, _SAMPLE_ROWS).astype(np.int64))
-    trial = list(blocks_up_to(trial_stop)) if looks_clustered(sample, n_bits) else []
-    tolerated = _MOST_GIVEN_UP * (stop / trial_stop) ** 0.5  # zones pay more as rows get denser
-    pays = bool(trial) and (first > 0 or _given_up(trial, sample, trial_stop, n_bits) < tolerated)
-    if pays:
-        drop_zones(writer, first)
-        for number, block in enumerate(trial if trial_stop == stop else blocks_up_to(stop)):
-            writer.put(f"{ZONES}{first}", number, block)
-        header.zones += (stop - start,)
-    else:
-        header.zones_tried = header.n_rows
+    n_bits, n_parts = header.n_bits, 0
+    tried = rows[: max(_rows_of(_TRIAL_BITS, header), MIN_ROWS)]
+    sample = np.linspace(tried[0], tried[-1], _SAMPLE_ROWS).astype(np.int64)
+    if looks_clustered(read(read_codes, sample), n_bits):
+        codes = read(read_code_range, tried.start, tried.stop)
+        n_parts, trial_blocks = try_zones(codes, rows.start, n_bits, len(rows) / len(tried))
+    if not n_parts:
+        header.zones_tried = max(map(len, gaps(header, header.n_rows)), default=0)
+        writer.commit()
+        return False
+    blocks = (
+        block
+        for part in range(n_parts)
+        for block in zone_blocks(
+            as_words(read(read_code_range, rows.start, rows.stop)),
+            rows.start,
+            n_bits,
+            part,
+            n_parts,
+        )
+    )
+    forget_zones(writer, rows.start, rows.stop)
+    taken = {span.number for span in spans(header)}
+    span = Span(min(set(range(len(taken) + 1)) - taken), rows.start, rows.stop, len(rows))
+    for number, block in enumerate(trial_blocks if tried == rows else blocks):
+        writer.put(span.name, number, block)
+    header.zones = tuple(sorted([*header.zones, span], key=lambda entry: entry[1]))
+    header.zones_tried = 0
     writer.commit()
-    return pays
-
-
-def _given_up(blocks: list[np.ndarray], sample: np.ndarray, n_rows: int, n_bits: int) -> float:
-    """The share of queries that would fall back to the flat scan."""
-    probes = sample[:: len(sample) // _PROBES]
-    counts = zone_searcher(blocks, n_rows, n_bits).nearest(probes, 10, n_bits, 1).counts
-    return float((counts == UNFINISHED).mean())
+    return True

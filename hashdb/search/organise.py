@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.data.codes import code_bytes, unpack
+from hashdb.data.codes import code_bytes
 from hashdb.kernels.intrinsics import lowest_bit, popcount
 from hashdb.kernels.jit import helper, kernel
 from hashdb.kernels.planes import code_tiles, parts
-from hashdb.search.zones import (
+from hashdb.search.zone_block import (
     MAX_ZONES,
     PADDING_BYTES,
     STARTS_BYTES,
+    pack_kind,
+    part_mask,
     row_bytes,
     starts_offset,
+    unpack_kind,
     zones_offset,
 )
 
@@ -23,30 +26,25 @@ ZONE_ROWS = 64
 _LEAST_FILL = 0.7
 _SAMPLE_WORDS = 2  # a split is chosen on 64 times as many rows
 _CANDIDATES = 64  # and among this many of the bits that vary
-_MIN_CORRELATION = 0.015  # random codes give 0 ± 0.001, and 1,000 clusters about 0.04
 
 
-def looks_clustered(sample: np.ndarray, n_bits: int) -> bool:
-    """Whether bits go together or stay constant, as learned bits do and random ones do not."""
-    signs = unpack(sample, min(n_bits, 128)).astype(np.float32) * 2 - 1
-    products = signs.T @ signs / len(sample)
-    by_chance = (len(products) - 1) / len(sample)
-    return bool((products**2).sum(axis=1).mean() - 1 - by_chance > _MIN_CORRELATION)
-
-
-def zone_blocks(words: np.ndarray, first_row: int, n_bits: int) -> Iterator[np.ndarray]:
-    """The zone blocks for consecutive rows. Their codes come `as_words`, and are reordered."""
+def zone_blocks(
+    words: np.ndarray, first_row: int, n_bits: int, part: int, n_parts: int
+) -> Iterator[np.ndarray]:
+    """One part's zone blocks for consecutive rows. The codes come `as_words`, and are reordered."""
     words, order = words.view(np.int64), np.arange(first_row, first_row + len(words), dtype="u4")
     depths = np.zeros(len(words) + 1, np.int16)
-    _split(words, order, depths, ZONE_ROWS)
+    mask = np.full(2, part_mask(part, n_parts), np.uint32).view(np.int64)[0]
+    _split(words, order, depths, mask, ZONE_ROWS)
     bounds = np.flatnonzero(depths)
-    ones = np.bitwise_and.reduceat(words, bounds[:-1])
-    zeros = ~np.bitwise_or.reduceat(words, bounds[:-1])
+    ones = np.bitwise_and.reduceat(words, bounds[:-1]) & mask
+    zeros = ~np.bitwise_or.reduceat(words, bounds[:-1]) & mask
     halves = words.view(np.uint32)[:, : parts(n_bits, 32)]
     for first, stop in pairwise(_block_ends(depths[bounds])):
         starts, span = bounds[first : stop + 1] - bounds[first], slice(bounds[first], bounds[stop])
         agreed = ones[first:stop], zeros[first:stop]
-        head = np.concatenate([[stop - first, starts[-1]], *map(np.bitwise_and.reduce, agreed)])
+        kind = pack_kind(stop - first, part, n_parts)
+        head = np.concatenate([[kind, starts[-1]], *map(np.bitwise_and.reduce, agreed)])
         columns = np.vstack([halves[span].T, order[span]])
         zones = np.empty(columns.size, np.uint32)
         zones[_places(starts, len(columns))] = columns
@@ -62,7 +60,7 @@ def zone_blocks(words: np.ndarray, first_row: int, n_bits: int) -> Iterator[np.n
 
 def zone_rows(block: bytes, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """The codes and row numbers in a block that `zone_blocks` made."""
-    n_zones, width = np.frombuffer(block, np.int64, 1)[0], row_bytes(n_bits) // 4
+    n_zones, width = unpack_kind(np.frombuffer(block, np.int64, 1)[0])[0], row_bytes(n_bits) // 4
     starts = np.frombuffer(block, np.uint32, n_zones + 1, starts_offset(n_bits)).astype(np.int64)
     zones = np.frombuffer(block, np.uint32, offset=zones_offset(n_bits))
     columns = np.ascontiguousarray(zones[_places(starts, width)].T)
@@ -91,10 +89,13 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
 
 
 @kernel
-def _split(words: np.ndarray, rows: np.ndarray, depths: np.ndarray, most_rows: int) -> None:
+def _split(
+    words: np.ndarray, rows: np.ndarray, depths: np.ndarray, mask: int, most_rows: int
+) -> None:
     """Reorder `words` and `rows` into zones. Between two, `depths` gets the level of their split.
 
-    A range is halved on one bit, keeping the rows' order, until it is small or all one code.
+    A range is halved on one of the bits in each word's `mask`, keeping the rows' order, until it is
+    small or its rows agree on all of those.
     """
     spare_words, spare_rows = np.empty(words.shape, np.int64), np.empty(len(rows), np.uint32)
     columns = np.empty((_CANDIDATES, _SAMPLE_WORDS + 2), np.int64)
@@ -104,7 +105,7 @@ def _split(words: np.ndarray, rows: np.ndarray, depths: np.ndarray, most_rows: i
     depths[0] = depths[-1] = 1
     while depth:
         stop = stops[depth - 1]
-        bit = _best_bit(words, start, stop, columns) if stop - start > most_rows else -1
+        bit = _best_bit(words, start, stop, mask, columns) if stop - start > most_rows else -1
         if bit < 0:
             start, depth = stop, depth - 1
             continue
@@ -124,7 +125,7 @@ def _split(words: np.ndarray, rows: np.ndarray, depths: np.ndarray, most_rows: i
 
 
 @helper
-def _best_bit(words: Any, start: int, stop: int, columns: Any) -> int:
+def _best_bit(words: Any, start: int, stop: int, mask: int, columns: Any) -> int:
     """The bit that explains most of the other bits' variance, or -1 if no bit varies.
 
     A row of `columns` is a candidate's values in a sample of the rows, its ones, and its position.
@@ -137,6 +138,7 @@ def _best_bit(words: Any, start: int, stop: int, columns: Any) -> int:
         varying = 0
         for row in range(size):
             varying |= words[start + row * step, word] ^ words[start, word]
+        varying &= mask
         while varying and count < _CANDIDATES:
             shift = lowest_bit(varying)
             varying &= varying - 1
@@ -164,6 +166,7 @@ def _best_bit(words: Any, start: int, stop: int, columns: Any) -> int:
     if best < 0:  # the sample is all one code, but other rows may differ
         for position in range(start, stop):
             for word in range(words.shape[1]):
-                if words[position, word] != words[start, word]:
-                    return 64 * word + lowest_bit(words[position, word] ^ words[start, word])
+                differing = (words[position, word] ^ words[start, word]) & mask
+                if differing:
+                    return 64 * word + lowest_bit(differing)
     return best

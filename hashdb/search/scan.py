@@ -1,140 +1,164 @@
-"""The search kernel: zones where there are some, then a flat scan of the other rows."""
+"""The flat scan: every query against every tile that no zone covers. It ends each search."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import address_of, int64, take_ticket, words
-from hashdb.kernels.jit import inlined, kernel
-from hashdb.kernels.planes import BLOCK_ROWS, BLOCK_TILES, TILE_BYTES, TILE_ROWS
-from hashdb.search.tiles import (
+from hashdb.kernels.emit import favour_size
+from hashdb.kernels.intrinsics import (
+    address_of,
+    int64,
+    lowest_bit,
+    pointer,
+    record_at,
+    take_ticket,
+    words,
+)
+from hashdb.kernels.jit import helper, kernel
+from hashdb.kernels.planes import BLOCK_TILES, TILE_BYTES, TILE_ROWS
+from hashdb.search.query import (
+    MARKS,
+    PLAN,
+    QUERIES,
     QUERY,
+    QUERY_BYTES,
     ROW_BITS,
     ROW_MASK,
-    TILE_WORDS,
-    capacity,
     keep_best,
-    restart,
-    scan_tile,
-    set_code,
+    offer,
+    start_query,
 )
-from hashdb.search.zones import TOO_MUCH, scratch_layout, visit_zones
+from hashdb.search.tiles import first_close_tile
 
-GROUP = 32  # queries that pass over a tile while it is in the cache
-UNFINISHED = -1
-_TICKET_BLOCKS = 8
-_PREFETCH_BYTES, _PREFETCHERS = 48 << 10, 4
-
-
-class Plan(NamedTuple):
-    """What `search` reads. It gets the fields as an array, which is quicker to pass."""
-
-    n_bits: int
-    n_digits: int  # of a score
-    n_rows: int
-    allowed: int  # address of the bitmap of rows that may be returned, or 0 for all
-    blocks: int  # address of the flat blocks' addresses
-    first_block: int  # the first that no zone covers
-    tickets: int  # address of a counter by which threads split the blocks, or 0
-    n_zone_blocks: int
-    budget: int  # the work after which zones give up
+_TICKET_TILES = 8 * BLOCK_TILES
 
 
 @kernel
-def search(
-    plan: np.ndarray,
-    zones: np.ndarray | None,
+def scan(
+    plan_words: np.ndarray,
     codes: np.ndarray,
     k: int,
     radius: int,
+    arena: np.ndarray,
+    stride: int,
+    resume: bool,
     distances: np.ndarray,
     rows: np.ndarray,
     counts: np.ndarray,
 ) -> int:
-    """Write each code's best k rows within `radius`, end to end, and how many each has.
+    """Write each code's best k rows within `radius`, end to end, and how many each code has.
 
-    Without `zones` their code is not even compiled. A query for which they do not pay gets the
-    count UNFINISHED. Returns the number of hits written.
+    With `resume`, the arena already holds the queries and their hits from zones. Returns the number
+    of hits written.
     """
-    n_bits, n_digits, n_rows, allowed, blocks, first_block, tickets, n_zone_blocks, budget = plan
-    group = min(len(codes), GROUP if tickets else min(GROUP, (1 << 20) // k + 1))
-    own_bytes = 8 * (2 * n_bits + 2 + capacity(k))
-    scratch_start = (n_digits + 1) * TILE_BYTES
-    spare_start = scratch_start + scratch_layout(int64(0), n_bits, n_digits, n_zone_blocks)[-1]
-    own_start = spare_start + 8 * (257 + capacity(k))
-    arena = np.empty(TILE_BYTES + own_start + group * own_bytes, np.uint8)
-    queries = np.empty(group, QUERY)
-    room = (address_of(arena) + TILE_BYTES - 1) & -TILE_BYTES
-    written = 0
-    for start in range(0, len(codes), group):
-        size = min(group, len(codes) - start)
-        for slot in range(size):
-            query = queries[slot]
-            query.n_bits, query.n_digits, query.allowed, query.k = n_bits, n_digits, allowed, k
-            query.digits, query.marks = room, room + n_digits * TILE_BYTES
-            query.spare, query.planes = room + spare_start, room + own_start + slot * own_bytes
-            query.histogram = query.planes + 8 * (n_bits + 1)
-            query.keys = query.histogram + 8 * (n_bits + 1)
-            query.given_up = False
-            code = address_of(codes) + (start + slot) * codes.shape[1]
-            set_code(query, code)
-            restart(query, radius)
-            if zones is not None:
-                table, scratch = address_of(zones), room + scratch_start
-                work = visit_zones(query, code, table, n_zone_blocks, scratch, budget)
-                query.given_up = work == TOO_MUCH
-        _scan_flat(queries, size, blocks, first_block, n_rows, tickets)
-        for slot in range(size):
-            query = queries[slot]
-            counts[start + slot] = UNFINISHED
-            if not query.given_up:
-                keep_best(query, int64(0))
-                counts[start + slot] = query.count
-                for position in range(query.count):
-                    distances[written] = words(query.keys)[position] >> ROW_BITS
-                    rows[written] = words(query.keys)[position] & ROW_MASK
-                    written += 1
-    arena[0] = 0  # the last use of an array frees it, and until here only addresses were used
+    favour_size()
+    plan, n_queries = record_at(address_of(plan_words), PLAN), codes.shape[0]
+    n_bits, n_digits = plan.n_bits, plan.n_digits
+    digits = (address_of(arena) + TILE_BYTES - 1) & -TILE_BYTES
+    first = digits + QUERIES
+    spare = first + n_queries * stride
+    for slot in range(n_queries):
+        if not resume:
+            start_query(first + slot * stride, n_bits, k, radius)
+        _choose_planes(first + slot * stride, address_of(codes) + slot * codes.shape[1], plan)
+
+    # All queries pass over a few tiles while those are in the cache, and prefetch the next few.
+    # A single query prefetches only the planes that it reads, and several each take a share.
+    n_planes, n_tiles = n_bits + n_digits, plan.n_tiles
+    tile_bytes, share = n_planes * TILE_BYTES, (n_planes + n_queries - 1) // n_queries
+    number = ticket_end = int64(0)  # these count the tiles of unzoned blocks only
+    while True:
+        if number == ticket_end and plan.tickets:
+            number = take_ticket(plan.tickets) * _TICKET_TILES
+            ticket_end = number + _TICKET_TILES
+        if number >= n_tiles:
+            break
+        size = min(plan.pass_tiles, n_tiles - number)
+        start, tiles = _locate(plan, number)
+        ahead = _locate(plan, min(number + size, n_tiles - 1))[1] - tiles
+        stop = start + size
+        for slot in range(n_queries):
+            query = record_at(first + slot * stride, QUERY)
+            offsets = first + slot * stride + QUERY_BYTES
+            fetched, n_fetched = offsets, query.n_planes + n_digits
+            if n_queries > 1:
+                fetched = plan.all_planes + 8 * slot * share
+                n_fetched = min(share, n_planes - slot * share)
+            tile = start
+            while tile < stop and tile * TILE_ROWS < query.limit:  # or k older rows are identical
+                # A tie at the cut-off loses to older rows, hence the subtraction of the row.
+                reach = ((query.limit - 1 - tile * TILE_ROWS) >> ROW_BITS) - query.base
+                invert = -int64(query.sign > 0)
+                tile += first_close_tile(
+                    tiles + (tile - start) * tile_bytes,
+                    stop - tile,
+                    n_bits,
+                    n_digits,
+                    offsets,
+                    query.n_planes,
+                    query.sign * reach - invert,
+                    invert,
+                    plan.allowed + int64(plan.allowed != 0) * tile * TILE_BYTES,
+                    digits,
+                    digits + MARKS,
+                    ahead,
+                    fetched,
+                    n_fetched,
+                )
+                if tile == stop:
+                    break
+                for word in range(TILE_BYTES // 8):
+                    close = words(digits + MARKS)[word]
+                    while close:
+                        lane = lowest_bit(close)
+                        close &= close - 1
+                        score, digit = int64(0), n_digits
+                        while digit:
+                            digit -= 1
+                            score += score + ((words(digits)[8 * digit + word] >> lane) & 1)
+                        row = tile * TILE_ROWS + 64 * word + lane
+                        key = (query.base + query.sign * score) << ROW_BITS | row
+                        if row < plan.n_rows and 0 <= key < query.limit and offer(query, key):
+                            keep_best(query, spare)
+                tile += 1
+        number += size
+
+    written = int64(0)
+    for slot in range(n_queries):
+        query = record_at(first + slot * stride, QUERY)
+        if query.count > 0:
+            keep_best(query, spare)
+        words(address_of(counts))[slot] = query.count
+        for position in range(query.count):
+            key = words(query.keys)[position]
+            pointer(address_of(distances), np.int32)[written] = key >> ROW_BITS
+            words(address_of(rows))[written] = key & ROW_MASK
+            written += 1
     return written
 
 
-@inlined
-def _scan_flat(
-    queries: Any, size: int, blocks: int, first_block: int, n_rows: int, tickets: int
-) -> None:
-    """Scan blocks in row order. Threads that share the counter `tickets` split them up."""
-    n_blocks = (n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS
-    block = stop = first_block
-    while True:
-        if block == stop:
-            block = first_block + take_ticket(tickets) * _TICKET_BLOCKS if tickets else block
-            stop = block + _TICKET_BLOCKS
-        if block >= n_blocks:
-            return
-        following = words(blocks)[min(block + 1, n_blocks - 1)]
-        _scan_block(queries, size, words(blocks)[block], following, block, n_rows)
-        block += 1
+@helper
+def _locate(plan: Any, number: int) -> tuple[int, int]:
+    """An unzoned tile's number among all tiles, and its address."""
+    block, place = words(plan.unzoned)[number >> 3], number & 7
+    offset = place * (plan.n_bits + plan.n_digits) * TILE_BYTES
+    return BLOCK_TILES * block + place, words(plan.blocks)[block] + offset
 
 
-@inlined
-def _scan_block(
-    queries: Any, size: int, start: int, following: int, block: int, n_rows: int
-) -> None:
-    """Pass all queries over each tile while it is in the cache. The first few prefetch."""
-    tile_bytes, allowed = (queries[0].n_bits + queries[0].n_digits) * TILE_BYTES, queries[0].allowed
-    lead = min(_PREFETCH_BYTES // tile_bytes + 1, BLOCK_TILES)
-    for number in range(min(BLOCK_TILES, (n_rows - block * BLOCK_ROWS - 1) // TILE_ROWS + 1)):
-        row, tile = block * BLOCK_ROWS + number * TILE_ROWS, start + number * tile_bytes
-        if allowed:
-            wanted = 0
-            for word in range(TILE_WORDS):
-                wanted |= words(allowed)[(row >> 6) + word]
-            if not wanted:
-                continue
-        later = start if number + lead < BLOCK_TILES else following
-        later += (number + lead) % BLOCK_TILES * tile_bytes
-        for slot in range(size):
-            query = queries[slot]
-            if row < query.limit and not query.given_up:  # else k older rows are at distance 0
-                ahead = later - tile if slot < _PREFETCHERS else 0
-                scan_tile(query, tile, ahead, row, min(TILE_ROWS, n_rows - row))
+@helper
+def _choose_planes(address: int, code: int, plan: Any) -> None:
+    """List the planes that a query adds for its packed `code`, and then those of the zero count."""
+    favour_size()
+    query, offsets, ones = record_at(address, QUERY), words(address + QUERY_BYTES), int64(0)
+    for bit in range(plan.n_bits):
+        ones += (int64(pointer(code, np.uint8)[bit >> 3]) >> (~bit & 7)) & 1
+    wanted = int64(2 * ones <= plan.n_bits)
+    query.sign = 1 - 2 * wanted
+    query.base = ones - query.sign * plan.n_bits
+    count = int64(0)
+    for bit in range(plan.n_bits):
+        offsets[count] = bit * TILE_BYTES
+        count += (int64(pointer(code, np.uint8)[bit >> 3]) >> (~bit & 7)) & 1 == wanted
+    query.n_planes = count
+    for digit in range(plan.n_digits):
+        offsets[count + digit] = (plan.n_bits + digit) * TILE_BYTES

@@ -1,22 +1,38 @@
-"""Run the search kernel: choose zones or the flat scan, and spread the work over threads."""
+"""Run the search kernels: size their tasks, and spread those over threads.
+
+Work is counted in rough nanoseconds. It only chooses among ways that give the same hits.
+"""
 
 from collections.abc import Callable
-from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from hashdb.kernels.planes import BLOCK_ROWS, TILE_ROWS, code_planes, parts, score_digits
+from hashdb.data.codes import MAX_BITS
+from hashdb.kernels.planes import (
+    BLOCK_ROWS,
+    BLOCK_TILES,
+    TILE_BYTES,
+    TILE_ROWS,
+    code_planes,
+    parts,
+    score_digits,
+)
 from hashdb.kernels.threads import map_threads, share
-from hashdb.search.scan import GROUP, UNFINISHED, Plan, search
-from hashdb.search.tiles import ROW_BITS
+from hashdb.search.query import PLAN, ROW_BITS, UNFINISHED, new_arena
+from hashdb.search.scan import scan
+from hashdb.search.zones import scratch_bytes, visit_zones
 
-_ALLOWED, _TICKETS = map(Plan._fields.index, ("allowed", "tickets"))
-_THREAD_WORK = 125_000  # planes to scan, 100 to 200 microseconds, that repay waking a thread
-_ZONE_WORK = 8_000  # the same measure for a typical query on zones
-_SPARE_WORK = 2_000  # zones give up after the work of a flat scan and this much more
+_TICKETS = list(PLAN.fields or ()).index("tickets")
+_THREAD_WORK = 125_000  # repays waking a thread
+_ZONE_WORK = 5_000  # of a typical query on zones
+_SPARE_WORK = 5_000  # zones give up after the work of a flat scan and this much more
+# Ctrl-C is served between tasks, so a task has limits on its queries, work and hits.
+_TASK_QUERIES, _TASK_WORK, _TASK_HITS = 128, 100_000_000, 1 << 20
+_CACHE_BYTES = 40 << 10  # of tiles that stay in the first-level cache
 _FIRST_RADIUS_K = 4096
-_TASK_HITS = 1 << 22
+_ALL_PLANES = np.arange(code_planes(MAX_BITS)) * TILE_BYTES
+_ALL_PLANES_ADDRESS = _ALL_PLANES.ctypes.data
 
 
 class Hits(NamedTuple):
@@ -27,6 +43,7 @@ class Hits(NamedTuple):
     counts: np.ndarray
 
     def split(self) -> list[Hits]:
+        """The hits of each query."""
         ends = np.cumsum(self.counts).tolist()
         return [
             Hits(self.distances[start:end], self.rows[start:end], self.counts[query : query + 1])
@@ -35,17 +52,23 @@ class Hits(NamedTuple):
 
 
 def join(pieces: list[Hits]) -> Hits:
+    """The hits of all the pieces' queries, in that order."""
     if len(pieces) == 1:
         return pieces[0]
     return Hits(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
 
 
+def flat_work(n_rows: int, n_bits: int, n_queries: int) -> int:
+    """Each query's work in a flat scan. The queries share the cost of fetching the tiles."""
+    return int(parts(n_rows, TILE_ROWS) * code_planes(n_bits) * (0.22 + 0.8 / n_queries))
+
+
 class Searcher:
     """Searches `n_rows` codes that lie in memory owned by the caller.
 
-    `zones` has the address and head of each zone block that covers the first `zoned_rows` rows,
-    and `blocks` the addresses of all flat blocks. `allowed` has a bit for each row that may be
-    returned, padded to whole tiles.
+    `zones` is a `block_table`, or None. `unzoned` has the ascending numbers of the blocks of tiles
+    that it does not cover, and `blocks` the address of each of those at its number. `allowed` has
+    a bit for each row that may be returned, padded to whole tiles, or is None for all.
     """
 
     def __init__(
@@ -53,68 +76,85 @@ class Searcher:
         n_bits: int,
         n_rows: int,
         blocks: np.ndarray,
-        allowed: np.ndarray | None = None,
+        unzoned: np.ndarray,
         zones: np.ndarray | None = None,
-        zoned_rows: int = 0,
+        allowed: np.ndarray | None = None,
     ) -> None:
-        self.referenced: list[object] = [blocks, allowed]  # the plan has only addresses
-        self._work = parts(n_rows - zoned_rows, TILE_ROWS) * code_planes(n_bits)
-        self._zones = zones
-        plan = Plan(
-            n_bits=n_bits,
-            n_digits=score_digits(n_bits),
-            n_rows=n_rows,
-            allowed=0 if allowed is None else allowed.ctypes.data,
-            blocks=blocks.ctypes.data,
-            first_block=zoned_rows // BLOCK_ROWS,
-            tickets=0,
-            n_zone_blocks=0 if zones is None else len(zones),
-            budget=zoned_rows // TILE_ROWS * code_planes(n_bits) + _SPARE_WORK,
-        )
-        self._plan = np.array(plan)
+        self.referenced: list[object] = [blocks, unzoned, zones, allowed]  # the plan has addresses
+        self.zone_work = 0  # the total so far
+        self._n_bits, self._n_rows = n_bits, n_rows
+        self._flat_rows = len(unzoned) * BLOCK_ROWS
+        if len(unzoned) and unzoned[-1] == n_rows // BLOCK_ROWS:  # the last block is not full
+            self._flat_rows -= -n_rows % BLOCK_ROWS
+        self._most_work = flat_work(n_rows, n_bits, 1) + _SPARE_WORK
+        self._scratch_bytes = 0 if zones is None else scratch_bytes(n_bits, len(zones))
+        fields = {
+            "n_bits": n_bits,
+            "n_digits": score_digits(n_bits),
+            "n_rows": n_rows,
+            "allowed": 0 if allowed is None else allowed.ctypes.data,
+            "blocks": blocks.ctypes.data,
+            "unzoned": unzoned.ctypes.data,
+            "n_tiles": parts(self._flat_rows, TILE_ROWS),
+            "pass_tiles": _pass_tiles(n_bits),
+            "all_planes": _ALL_PLANES_ADDRESS,
+            "tickets": 0,
+            "zones": 0 if zones is None else zones.ctypes.data,
+            "n_zone_blocks": 0 if zones is None else len(zones),
+        }
+        self._plan = np.array([fields[name] for name in PLAN.names or ()])
 
-    def restricted(self, allowed: np.ndarray | None) -> Searcher:
-        """The same searcher for other allowed rows; None keeps these."""
-        if allowed is None:
-            return self
-        other = copy(self)
-        other.referenced, other._plan = [self, allowed], self._plan.copy()
-        other._plan[_ALLOWED] = allowed.ctypes.data
-        return other
-
-    def nearest(self, codes: np.ndarray, k: int, radius: int, threads: int) -> Hits:
+    def nearest(
+        self, codes: np.ndarray, k: int, radius: int, threads: int, fallback_rows: int | None = None
+    ) -> Hits:
         """Each code's k nearest rows within `radius`, by distance and then by row.
 
-        A query for which zones do not pay has no hits and the count UNFINISHED.
+        If a flat scan of `fallback_rows`, by default of all rows, looks cheaper than a query's
+        zones, it has no hits and the count UNFINISHED.
         """
-        codes = codes.copy()  # one layout, so one compiled kernel
-        zoned = self._zones is not None
-        work = (self._work + _ZONE_WORK * zoned) * len(codes)
-        threads = min(threads, work // _THREAD_WORK)
-        if threads <= 1 or zoned or len(codes) > min(GROUP, 4 * threads):
-            return self._split_queries(codes, k, radius, threads)
-        plan, tickets = self._plan.copy(), np.zeros(1, np.int64)
-        plan[_TICKETS] = tickets.ctypes.data
-        return _merge(share(lambda: self._run(plan, codes, k, radius), threads), k)
+        codes, n_queries = codes.copy(), len(codes)  # one layout, so one compiled kernel
+        work, budget = flat_work(self._flat_rows, self._n_bits, n_queries), 0
+        if self._scratch_bytes:
+            work += _ZONE_WORK
+            rows = self._n_rows if fallback_rows is None else fallback_rows
+            # Only some queries of a batch will fall back, so they will share less.
+            budget = flat_work(rows, self._n_bits, n_queries // 16 + 1) + _SPARE_WORK
+        if n_queries == 1 and (budget or work < 2 * _THREAD_WORK):
+            return self._run(self._plan, codes, k, radius, budget)
+        threads = min(threads, work * n_queries // _THREAD_WORK)
+        size = min(_TASK_QUERIES, _TASK_WORK // self._most_work + 1, _TASK_HITS // k + 1)
+        if threads > 1 and not budget and n_queries <= min(size, 4 * threads):
+            plan, tickets = self._plan.copy(), np.zeros(1, np.int64)
+            plan[_TICKETS] = tickets.ctypes.data
+            return _merge(share(lambda: self._run(plan, codes, k, radius, 0), threads), k)
+        if threads > 1:  # each thread gets equally many tasks, of equal size
+            size = parts(n_queries, threads * parts(n_queries, threads * size))
+        if size >= n_queries:
+            return self._run(self._plan, codes, k, radius, budget)
 
-    def _split_queries(self, codes: np.ndarray, k: int, radius: int, threads: int) -> Hits:
-        plan, size = self._plan, _TASK_HITS // k + 1
-        if threads > 1:  # a few tasks for each thread even out their speeds
-            even = parts(len(codes), threads)
-            size = min(size, even, parts(even, 4 * GROUP) * GROUP)
-        if size >= len(codes):
-            return self._run(plan, codes, k, radius)
-        tasks = (codes[start : start + size] for start in range(0, len(codes), size))
-        return join(map_threads(lambda task: self._run(plan, task, k, radius), tasks, threads))
+        def run_task(start: int) -> Hits:
+            return self._run(self._plan, codes[start : start + size], k, radius, budget)
 
-    def _run(self, plan: np.ndarray, codes: np.ndarray, k: int, radius: int) -> Hits:
+        return join(map_threads(run_task, range(0, n_queries, size), threads))
+
+    def _run(self, plan: np.ndarray, codes: np.ndarray, k: int, radius: int, budget: int) -> Hits:
+        arena, stride = new_arena(len(codes), self._n_bits, k)
+        if budget:
+            scratch = np.empty(self._scratch_bytes, np.uint8)
+            self.zone_work += visit_zones(plan, codes, k, radius, arena, stride, scratch, budget)
         room = len(codes) * k
         distances, rows = np.empty(room, np.int32), np.empty(room, np.int64)
         counts = np.empty(len(codes), np.int64)
-        written = search(plan, self._zones, codes, k, radius, distances, rows, counts)
+        written = scan(plan, codes, k, radius, arena, stride, budget > 0, distances, rows, counts)
         if written < room:
             return Hits(distances[:written].copy(), rows[:written].copy(), counts)
         return Hits(distances, rows, counts)
+
+
+def _pass_tiles(n_bits: int) -> int:
+    """How many tiles a batch passes over at a time: a power of two, so that it divides a block."""
+    fitting = min(max(_CACHE_BYTES // (code_planes(n_bits) * TILE_BYTES), 1), BLOCK_TILES)
+    return 1 << fitting.bit_length() - 1
 
 
 def finish(hits: Hits, codes: np.ndarray, search_flat: Callable[[np.ndarray], Hits]) -> Hits:
@@ -136,6 +176,7 @@ def within(find: Callable[[np.ndarray, int], Hits], codes: np.ndarray, n_rows: i
 
 
 def no_hits(n_queries: int) -> Hits:
+    """The result of queries that find nothing."""
     return Hits(np.empty(0, np.int32), np.empty(0, np.int64), np.zeros(n_queries, np.int64))
 
 

@@ -1,6 +1,7 @@
 """The header: the one value that says what the index holds. Writing it publishes a commit."""
 
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import msgpack
@@ -69,8 +70,10 @@ class Header:
     multi_label: bool = False
     columns: dict[str, str | None] = field(default_factory=dict)
     runs: tuple[int, ...] = ()  # entries in each run of the id lookup
-    zones: tuple[int, ...] = ()  # rows under each series of zones
-    zones_tried: int = 0  # the row count at which zones were last found not to pay
+    # For each series of zones, by rising rows: the N of its name, the first and the stop row for
+    # which it still holds, and for how many rows it was made.
+    zones: tuple[tuple[int, int, int, int], ...] = ()
+    zones_tried: int = 0  # how many unzoned rows there were when zones last did not pay
     cells: tuple[tuple[int, ...], ...] = ()  # see `store.cells`
     series: dict[str, Series] = field(default_factory=dict)
     next_series: int = 0
@@ -79,6 +82,10 @@ class Header:
     @property
     def n_live(self) -> int:
         return self.n_rows - self.n_deleted
+
+    @property
+    def zoned_rows(self) -> int:
+        return sum(stop - first for _, first, stop, _ in self.zones)
 
     def copy(self) -> Header:
         """A header for the next commit, which is always stored in the newest format."""
@@ -91,6 +98,10 @@ class Header:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    ranges = pairwise(accumulate(fields["zones"], initial=0))  # it has the rows in each series
+    # As if made for no rows, these zones are made again by the next `optimize`.
+    zones = tuple((number, first, stop, 0) for number, (first, stop) in enumerate(ranges))
+    fields = fields | {"zones": zones, "zones_tried": 0}
     return fields | {"metric": HAMMING, "vector_type": "float32", "cells": ()}
 
 
@@ -126,7 +137,8 @@ def _is_sound(h: Header) -> bool:
     """Whether the fields have their types and agree with each other."""
     counts = [h.n_bits, h.original_bits, h.n_features, h.commit, h.n_rows, h.n_deleted, h.counted]
     counts += [h.next_id, h.label_slots, h.zones_tried, h.next_series]
-    counts += h.kept_bits + h.runs + h.zones + sum(h.cells, ())
+    counts += h.kept_bits + h.runs + sum(h.zones, ()) + sum(h.cells, ())
+    zone_edges = [row for _, first, stop, _ in h.zones for row in (first, stop)]
     for number, n_blocks, n_bytes, changes in h.series.values():
         counts += (number, n_blocks, n_bytes)
         for commit, first, last in changes:
@@ -142,12 +154,12 @@ def _is_sound(h: Header) -> bool:
         and (h.metric == HAMMING) <= h.n_bits <= h.original_bits <= MAX_BITS
         and len(h.kept_bits) == (0 if h.n_bits == h.original_bits else h.n_bits)
         and max(h.kept_bits, default=-1) < h.original_bits
-        and max(h.n_deleted, h.counted, sum(h.zones)) <= h.n_rows <= MAX_ROWS
+        and max(h.n_deleted, h.counted, *zone_edges) <= h.n_rows <= MAX_ROWS
         and h.id_kind in (("int", "text") if h.n_rows else (None, "int", "text"))
         and h.next_id <= 2**63
         and h.label_slots <= MAX_LABELS_PER_ROW
-        and all(rows and rows % BLOCK_ROWS == 0 for rows in h.zones)
-        and all(f"{ZONES}{position}" in h.series for position in range(len(h.zones)))
+        and zone_edges == sorted(row for row in zone_edges if row % BLOCK_ROWS == 0)
+        and all(f"{ZONES}{zones[0]}" in h.series for zones in h.zones)
         and all(f"{RUNS}{position}" in h.series for position in range(len(h.runs)))
         and h.series.get(CODES, Series(0, 0)).n_blocks
         == parts(h.n_rows if h.n_bits else 0, BLOCK_ROWS)

@@ -1,9 +1,17 @@
 """Zones skip rows, and must change no result."""
 
+from itertools import chain
+
 import numpy as np
 import pytest
 
 from hashdb import HashIndex
+from hashdb.data.codes import as_words
+from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import zones
+from hashdb.search.organise import zone_blocks
+from hashdb.store.codes import append_codes
+from hashdb.store.writer import Writer
 from tests.search.reference import (
     assert_top_k,
     assert_within,
@@ -23,19 +31,84 @@ def mixed_queries(rng, codes, n_bits):
     return np.vstack([stored, clustered_codes(rng, 4, n_bits), random_codes(rng, 2, n_bits)])
 
 
-@pytest.mark.parametrize("n_bits", [13, 16, 21, 22, 63, 64, 65, 130, 256, 257, 700])
-def test_every_zone_that_matters_is_visited(tmp_path, n_bits, monkeypatch):
-    monkeypatch.setattr("hashdb.operations.zones.MIN_ROWS", 1)
-    monkeypatch.setattr("hashdb.search.searcher._SPARE_WORK", 10**9)  # never fall back to flat
-    monkeypatch.setattr("hashdb.operations.hamming._ROWS_PER_HIT", 1)
+@pytest.fixture
+def always_zones(monkeypatch):
+    """Gives a function after which any codes get zones of some parts, and no query goes flat."""
+
+    def use(n_parts):
+        def accept(codes, first_row, n_bits, _):
+            made = (
+                zone_blocks(as_words(codes), first_row, n_bits, part, n_parts)
+                for part in range(n_parts)
+            )
+            return n_parts, list(chain.from_iterable(made))
+
+        monkeypatch.setattr(zones, "try_zones", accept)
+        monkeypatch.setattr(zones, "looks_clustered", lambda *_: True)
+        monkeypatch.setattr(zones, "MIN_ROWS", BLOCK_ROWS)
+        monkeypatch.setattr(zones, "STEP_ROWS", BLOCK_ROWS)
+        monkeypatch.setattr("hashdb.search.searcher._SPARE_WORK", 10**12)
+        monkeypatch.setattr("hashdb.operations.hamming._ROWS_PER_HIT", 1)
+
+    return use
+
+
+@pytest.mark.parametrize("n_parts", [1, 2, 3, 4])
+@pytest.mark.parametrize("n_bits", [3, 13, 21, 22, 32, 63, 64, 65, 130, 257, 700])
+def test_every_zone_that_matters_is_visited(tmp_path, n_bits, n_parts, always_zones):
+    always_zones(n_parts)
     rng = np.random.default_rng(n_bits)
-    codes = clustered_codes(rng, 9000, n_bits, noise=0.01)
+    noisy = [clustered_codes(rng, 3000, n_bits, noise=noise) for noise in (0.01, 0.1, 0.4)]
+    codes = rng.permutation(np.vstack(noisy))
     queries = mixed_queries(rng, codes, n_bits)
     with index_of(tmp_path / "index", codes, n_bits) as index:
-        index.optimize()
         assert zoned_rows(index) == 8192
         for k in (1, 10, 700, 9000):
             assert_top_k(index.search(codes=queries, k=k), codes, queries, k)
+        radius = n_bits // 5
+        assert_within(index.search_radius(codes=queries, radius=radius), codes, queries, radius)
+        index.check()
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "left"), [(0, 5000, 8), (9000, 9001, 7), (30_000, 10**6, 7), (1, 35_000, 0)]
+)
+def test_rows_that_get_other_codes_leave_the_zones(tmp_path, always_zones, start, stop, left):
+    always_zones(2)
+    rng = np.random.default_rng(0)
+    codes = clustered_codes(rng, 10 * BLOCK_ROWS + 7, 64)
+    first = start // BLOCK_ROWS * BLOCK_ROWS
+    changed = slice(first, -(-stop // BLOCK_ROWS) * BLOCK_ROWS)
+    with index_of(tmp_path / "index", codes) as index:
+        queries = np.vstack([codes[changed][[0, -1]], ~codes[changed][[0, -1]], codes[[0, -9]]])
+        codes[changed] ^= 255
+        with index._database.writing(Writer) as writer:
+            append_codes(writer, first, codes[changed])
+            zones.forget_zones(writer, start, stop)
+            writer.commit()
+        for expected in (left, 10):  # the next write zones the rows again
+            assert zoned_rows(index) == expected * BLOCK_ROWS
+            assert_top_k(index.search(codes=queries), codes, queries, 10)
+            index.check()
+            index.add(codes=codes[:1])
+            codes = np.vstack([codes, codes[:1]])
+
+
+def test_a_small_write_zones_a_bounded_number_of_rows(tmp_path, always_zones, monkeypatch):
+    codes = clustered_codes(np.random.default_rng(0), 6 * BLOCK_ROWS, 64)
+    with index_of(tmp_path / "index", codes) as index:
+        always_zones(1)
+        monkeypatch.setattr(zones, "_SMALL_WRITE_BITS", 2 * BLOCK_ROWS * 64)
+        for blocks in (2, 4, 6, 6):
+            index.add(codes=codes[:1])
+            assert zoned_rows(index) == blocks * BLOCK_ROWS
+
+
+def test_an_index_with_a_vector_metric_gets_no_zones(tmp_path, always_zones):
+    always_zones(1)
+    vectors = np.random.default_rng(0).normal(size=(BLOCK_ROWS, 4))
+    with HashIndex.build(tmp_path / "index", vectors, metric="l2") as index:
+        assert index.n_bits > 0 == zoned_rows(index)
 
 
 @pytest.mark.parametrize("n_bits", [16, 64, 100])
