@@ -448,6 +448,26 @@ class HashIndex:
         """
         return get.count_rows(self._read(get.selected_rows, where))
 
+    def absent_fields(self, where: Any) -> list[str]:
+        """Find the names in a filter that no row has, which are often typing errors.
+
+        Parameters
+        ----------
+        where : dict
+            A filter, as for `search`.
+
+        Returns
+        -------
+        list of str
+            The names.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If the filter is malformed.
+        """
+        return self._read(get.absent_fields, where)
+
     def get(self, ids: Any) -> Rows:
         """Read rows by id.
 

@@ -6,12 +6,12 @@ These modules import NumPy and the index inside the commands, so that `--help` i
 import click
 
 from hashdb import __version__
-from hashdb.cli import demo, filling, inspecting, pruning, searching, upkeep
+from hashdb.cli import demo, filling, inspecting, listing, pruning, searching, upkeep
 from hashdb.cli.failures import Group
 
 _SECTIONS = {
     "Fill an index": [filling.build, filling.train, filling.create, filling.ingest],
-    "Find rows": [searching.search, searching.get, searching.duplicates],
+    "Find rows": [searching.search, searching.classify, listing.get, listing.duplicates],
     "Look at an index": [inspecting.info, inspecting.evaluate, inspecting.report, upkeep.check],
     "Change an index": [
         upkeep.delete,
@@ -40,9 +40,10 @@ class _Sections(Group):
 )
 @click.version_option(__version__, prog_name="hashdb")
 def main() -> None:
-    """Learned short binary codes on disk, with exact Hamming search.
+    """Similarity search on disk: true nearest neighbours, or with labels the same class first.
 
     \b
+      hashdb build notes.hdb embeddings.npy --metric cosine
       hashdb build shop.hdb items.parquet --id-column sku --label-column kind
       hashdb search shop.hdb queries.npy -k 10 --where 'price<50'
     """

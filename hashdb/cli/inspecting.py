@@ -21,7 +21,7 @@ _CURVE_BITS = 128
 @options.scheduler
 @options.as_json
 def info(path: str, immutable: bool, scheduler: str | None, as_json: bool) -> None:
-    """Show rows, bits, bytes, the model and the codes' health."""
+    """Show rows, the metric, the measured recall, bytes and the codes' health."""
     with opened(path, immutable=immutable, scheduler=scheduler) as index:
         stats = index.stats(health=True)
     if as_json:
@@ -46,31 +46,52 @@ def info(path: str, immutable: bool, scheduler: str | None, as_json: bool) -> No
 @click.command()
 @options.index
 @options.files
-@click.option("-k", type=options.POSITIVE, metavar="N", help="[default: to fit the classes]")
+@click.option(
+    "-k",
+    type=options.POSITIVE,
+    metavar="N",
+    help="[default: 10, or with labels to fit the classes]",
+)
+@options.flag("--neighbours", "Measure the true neighbours found, even if the queries have labels.")
+@options.search_metric
+@options.recall
 @options.immutable
+@options.scheduler
 @options.reading
 @options.as_json
 def evaluate(
-    path: str, files: tuple[str, ...], k: int | None, immutable: bool, as_json: bool, **reading: Any
+    path: str,
+    files: tuple[str, ...],
+    k: int | None,
+    neighbours: bool,
+    metric: str | None,
+    recall: float | None,
+    immutable: bool,
+    scheduler: str | None,
+    as_json: bool,
+    **reading: Any,
 ) -> None:
-    """Measure precision, recall and mAP with labelled queries.
+    """Measure how well searches find what they should.
 
-    A hit counts if it shares a label with its query. FILE is as for 'build'.
+    If the queries and the index have labels, a hit counts when it shares one with its query. Else
+    it counts when an exact search of the kept vectors finds it too. FILE is as for 'build'.
     """
     from hashdb.cli.queries import labelled_queries
 
-    with opened(path, immutable=immutable) as index:
+    with opened(path, immutable=immutable, scheduler=scheduler) as index:
         vectors, codes, labels = labelled_queries(index, files, reading)
-        if labels is None:
-            raise ValueError(
-                "the queries have no labels; name them with --label-column or --labels-file"
-            )
+        if neighbours or (index.label_kind is None and index.keep_vectors):
+            labels = None
+        how = {"codes": codes, "metric": metric} | ({"recall": recall} if recall else {})
         with progress_bars() as progress:
-            result = index.evaluate(vectors, labels, k, codes=codes, progress=progress)
-    if result.map == 0:  # which ranks every row
-        raise ValueError("no stored row has the label of any query; check how they are spelled")
+            result = index.evaluate(vectors, labels, k, progress=progress, **how)
+        if labels is not None and result.map == 0 and not index.count(_any_of(labels)):
+            raise ValueError("no stored row has the label of any query; check how they are spelled")
     if as_json:
         print_json(asdict(result))
+    elif labels is None:
+        headings = ["queries", "k", "recall of the true neighbours"]
+        print_table(headings, [[result.n_queries, result.k, f"{result.recall:.3f}"]])
     else:
         figures = [f"{value:.3f}" for value in (result.precision, result.recall, result.map)]
         headings = ["queries", "k", "precision", "recall", "mAP"]
@@ -102,7 +123,7 @@ def report(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Plot the codes' health and precision on one HTML page.
+    """Put the contents, the codes' health and their precision on one HTML page.
 
     PAGE is the index's name with .html unless given. It loads nothing from anywhere.
     """
@@ -120,6 +141,12 @@ def report(
     with replacing(page) as draft:
         draft.write_text(html, "utf-8", "backslashreplace")
     conclude(as_json, {"page": page}, f"Wrote {page}.")
+
+
+def _any_of(labels: list[Any]) -> dict[str, Any]:
+    """The filter for rows that have one of the queries' labels."""
+    every = {one for own in labels for one in (own if isinstance(own, list) else [own])}
+    return {"label": {"$in": list(every - {None})}}
 
 
 def _goals(stats: dict[str, Any]) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ def _known_encoding(ctx: click.Context, option: click.Parameter, name: str | Non
         raise click.BadParameter(f"{name!r} is no encoding; try cp1252 or utf-16.") from None
 
 
-def _named(option: str, help: str, many: bool = False, metavar: str = "NAME") -> Decorator:
+def named(option: str, help: str, many: bool = False, metavar: str = "NAME") -> Decorator:
     return click.option(option, metavar=metavar, multiple=many, help=help)
 
 
@@ -41,17 +41,19 @@ immutable = flag("--immutable", "Take no lock, as on a read-only disk. Nobody ma
 keep_vectors = flag("--keep-vectors", "Store the vectors too, for rerank, duplicates and reencode.")
 upsert = flag("--upsert", "Let a row replace an earlier one with its id.")
 model_file = click.option("--model", "model_file", metavar="FILE", help="A model from 'train'.")
-scheduler = _named("--scheduler", "Work on the Dask cluster at this address.", metavar="ADDRESS")
-metric, distance_metric = (
-    click.option(
-        "--metric",
-        type=click.Choice(names),
-        default="l2",
-        help="How kept vectors are compared.  [default: l2]",
-    )
-    for names in (["l2", "cosine", "ip"], ["l2", "cosine"])
+scheduler = named("--scheduler", "Work on the Dask cluster at this address.", metavar="ADDRESS")
+search_metric = click.option(
+    "--metric",
+    type=click.Choice(["l2", "cosine", "ip", "hamming"]),
+    help="What orders the hits.  [default: the index's]",
 )
-where = _named(
+recall = click.option(
+    "--recall",
+    type=SHARE,
+    metavar="SHARE",
+    help="The share of the true neighbours to find. 1 is exact.  [default: 0.98]",
+)
+where = named(
     "--where",
     """Only rows that match, as in 'price<50', 'label=shoe' or '{"size": {"$in": [8, 9]}}'.
     Repeat it to require several.""",
@@ -60,23 +62,23 @@ where = _named(
 )
 ids = _together(
     click.argument("ids", metavar="[ID]...", nargs=-1),
-    _named("--ids-file", "A file with an id on each line, or - for stdin.", metavar="FILE"),
+    named("--ids-file", "A file with an id on each line, or - for stdin.", metavar="FILE"),
 )
 
 # These have the names of ReadOptions' fields, and commands pass them on as **reading.
 reading = _together(
-    _named("--id-column", "The ids.  [default: a column called id, or else count up]"),
-    _named("--label-column", "The labels.  [default: a column called label]"),
-    _named("--vector-column", "The vector: a list column, or numeric ones as in 'e*'.", True),
-    _named("--code-column", "Ready-made codes: hex text, bytes or uint64."),
+    named("--id-column", "The ids.  [default: a column called id, or else count up]"),
+    named("--label-column", "The labels.  [default: a column called label]"),
+    named("--vector-column", "The vector: a list column, or numeric ones as in 'e*'.", True),
+    named("--code-column", "Ready-made codes: hex text, bytes or uint64."),
     flag("--codes", "The file holds ready-made codes, not vectors."),
-    _named("--ignore-column", "Leave this column out. Repeatable, and takes patterns.", True),
-    _named("--text-column", "Keep this column as text, even if it looks numeric.", True),
-    _named("--ids-file", "The ids, in a file of their own. One for each FILE.", True, "FILE"),
-    _named("--labels-file", "The labels, in the same way.", True, "FILE"),
-    _named("--unlabeled", "The label that means none, such as -1.", metavar="LABEL"),
-    _named("--format", "The format, such as csv or npy.gz, for stdin or an odd file name."),
-    _named("--separator", "What parts the cells of a CSV file.  [default: sniffed]", False, "CHAR"),
+    named("--ignore-column", "Leave this column out. Repeatable, and takes patterns.", True),
+    named("--text-column", "Keep this column as text, even if it looks numeric.", True),
+    named("--ids-file", "The ids, in a file of their own. One for each FILE.", True, "FILE"),
+    named("--labels-file", "The labels, in the same way.", True, "FILE"),
+    named("--unlabeled", "The label that means none, such as -1.", metavar="LABEL"),
+    named("--format", "The format, such as csv or npy.gz, for stdin or an odd file name."),
+    named("--separator", "What parts the cells of a CSV file.  [default: sniffed]", False, "CHAR"),
     click.option(
         "--skip-rows",
         type=click.IntRange(min=0),

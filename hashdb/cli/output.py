@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from itertools import islice
 from typing import Any
 
@@ -40,6 +41,9 @@ def bar(share: float, width: int = 30) -> str:
 
 
 def shortened(value: Any) -> Any:
+    """A value for a table's cell. Numbers stay numbers, so that they align."""
+    if isinstance(value, list | dict):
+        value = _cell(value)
     long = isinstance(value, str) and len(value) > _LONGEST_TEXT
     return value[: _LONGEST_TEXT - 3] + "..." if long else value
 
@@ -115,10 +119,19 @@ def _cell(value: Any) -> str:
         return printable(value)
     if isinstance(value, list):
         return ", ".join(map(_cell, value))
+    if isinstance(value, dict):
+        return printable(json.dumps(value, ensure_ascii=False, default=_time))
+    if isinstance(value, date):
+        return _time(value)
     return "" if value is None else f"{value:.7g}" if type(value) is float else str(value)
 
 
-_encode = json.JSONEncoder(allow_nan=False).encode
+def _time(value: date) -> str:
+    """Dates and times are the only stored values that JSON lacks."""
+    return value.isoformat()
+
+
+_encode = json.JSONEncoder(allow_nan=False, default=_time).encode
 
 
 def _json(value: Any) -> str:

@@ -10,21 +10,22 @@ _LOPSIDED = 0.05
 
 
 def contents(stats: Stats) -> dict[str, str]:
-    rows, bits = f"{stats['rows']:,}", f"{stats['n_bits']} ({counted(stats['code_bytes'], 'byte')})"
+    rows = f"{stats['rows']:,}"
     if stats["deleted_rows"]:
         rows += f", and {stats['deleted_rows']:,} deleted"
-    if stats["original_bits"] != stats["n_bits"]:
-        bits += f", pruned from {stats['original_bits']}"
     labels = stats["label_kind"] or "none"
     columns = [f"{name} ({kind or 'empty'})" for name, kind in stats["columns"].items()]
     facts = {
         "rows": rows,
-        "bits": bits,
-        "model": describe(stats["model"]),
+        "bits": _bits(stats),
+        "model": describe(stats["model"]) if stats["n_bits"] else "none",
+        "metric": stats["metric"],
+        "recall": _recall(stats),
+        "vectors": _vectors(stats),
         "ids": stats["id_kind"] or "none yet",
         "labels": labels + ", several a row" * stats["multi_label"],
         "metadata": ", ".join(columns) or "none",
-        "vectors": "kept" if stats["keep_vectors"] else "not kept",
+        "documents": "kept" if stats.get("has_documents", False) else "none",
         "file": size(stats["file_bytes"]),
     }
     if "shards" in stats:
@@ -40,8 +41,8 @@ def parts(stats: Stats) -> dict[str, int]:
 
 
 def health(stats: Stats) -> dict[str, str]:
-    found = stats["health"]
-    if not found["rows"]:
+    found = stats.get("health")
+    if not found or not found["rows"]:
         return {}
     facts = {"sample": counted(found["rows"], "row")} if found["rows"] < stats["rows"] else {}
     return facts | {
@@ -58,9 +59,9 @@ def health(stats: Stats) -> dict[str, str]:
 
 def warnings(stats: Stats) -> list[str]:
     """What deserves action, each with the command that takes it."""
-    found, notes = stats["health"], []
+    found, notes = stats.get("health") or {"rows": 0, "balance": []}, []
     lopsided = sum(min(share, 1 - share) < _LOPSIDED for share in found["balance"])
-    if found["rows"] >= 100 and lopsided:
+    if found["rows"] >= 100 and lopsided and stats["metric"] == "hamming":
         notes.append(
             f"{lopsided} of the bits hardly ever change. 'hashdb prune' drops what does not help."
         )
@@ -69,6 +70,27 @@ def warnings(stats: Stats) -> list[str]:
             f"The model never saw the label of {counted(stats['unseen_label_rows'], 'row')}. "
             "'hashdb reencode' trains a new one."
         )
-    if stats["deleted_rows"] > stats["rows"] / 4:
-        notes.append("Many rows are deleted. 'hashdb optimize' reclaims them.")
     return notes
+
+
+def _bits(stats: Stats) -> str:
+    if not stats["n_bits"]:
+        return "none"
+    pruned = f", pruned from {stats['original_bits']}" * (stats["original_bits"] != stats["n_bits"])
+    return f"{stats['n_bits']} ({counted(stats['code_bytes'], 'byte')}){pruned}"
+
+
+def _recall(stats: Stats) -> str:
+    if stats["metric"] == "hamming":
+        return "exact, on the codes"
+    measured = stats.get("cells", {}).get("recall")
+    if measured is None:
+        return "exact; every vector is compared"
+    return f"{measured:.3f} of the true top 10, measured at the default setting"
+
+
+def _vectors(stats: Stats) -> str:
+    if not (kept := stats["keep_vectors"]):
+        return "not kept"
+    width = f", {counted(stats['n_features'], 'number')} each" if stats["n_features"] else ""
+    return f"kept as {'float32' if kept is True else kept}{width}"

@@ -21,6 +21,7 @@ from hashdb.cli.selecting import parse_ids, parse_where
 @options.ids
 @options.where
 @options.dry_run
+@options.scheduler
 @options.as_json
 def delete(
     path: str,
@@ -28,12 +29,13 @@ def delete(
     ids_file: str | None,
     where: tuple[str, ...],
     dry_run: bool,
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Delete rows, by id or by filter."""
     if bool(ids or ids_file) == bool(where):
         raise click.UsageError("Choose the rows either by id or with --where.")
-    with opened(path, write=not dry_run) as index:
+    with opened(path, write=not dry_run, scheduler=scheduler) as index:
         matching = parse_where(where, index.stats())
         chosen = None if where else list(set(parse_ids(ids, ids_file, index.id_kind)))
         if matching == {}:

@@ -101,6 +101,16 @@ def test_evaluate_and_info(run, shop):
     assert re.search(r"rows +300\n +bits +32 \(4 bytes\)", run("info shop"))
 
 
+def test_classify(run, shop):
+    wanted = shop.index.classify(shop.Q, 5, where={"new": True})
+    found = run.json("classify shop queries.npz -k 5 --where new=true")
+    assert [row["label"] for row in found] == wanted.labels.tolist()
+    assert [row["confidence"] for row in found] == wanted.confidence.tolist()
+    lines = run("classify shop queries.npz").splitlines()
+    assert lines[0].split() == ["query", "label", "confidence"]
+    assert np.mean([int(line.split()[1]) for line in lines[1:]] == shop.wanted) > 0.8
+
+
 def test_prune_asks_first(run, shop):
     plan = shop.index.prune(8, dry_run=True)
     assert run.json("prune shop --bits 8 --dry-run") == asdict(plan)
@@ -108,14 +118,18 @@ def test_prune_asks_first(run, shop):
         refused = run.result("prune shop --bits 8", answer)
         assert refused.exit_code == 1 and "Drop 24 bits" in refused.stderr
         assert re.search(rf"8 +{plan.precision_after:.3f} +#+ +chosen", refused.stdout)
+        assert f"{plan.neighbours_kept:.0%} of the neighbours" in refused.stderr
+        assert f"collisions in {plan.collisions_after:.0%}" in refused.stderr
     assert shop.index.n_bits == 32
-    run("prune shop --bits 8", "y\n")
+    assert "Would" not in run("prune shop --bits 8", "y\n")
     assert shop.index.stats()["kept_bits"] == plan.kept_bits
 
 
 def test_prune_with_queries(run, shop):
-    plan = shop.index.prune(keep=0.8, queries=shop.Q, labels=shop.wanted, dry_run=True)
-    assert run.json("prune shop queries.npz --keep 0.8 --yes") == asdict(plan) | {"applied": True}
+    goal = {"keep": 0.8, "keep_neighbours": 0.6}
+    plan = shop.index.prune(queries=shop.Q, labels=shop.wanted, dry_run=True, **goal)
+    done = run.json("prune shop queries.npz --keep 0.8 --keep-neighbours 0.6 --yes")
+    assert done == asdict(plan) | {"applied": True}
     assert shop.index.n_bits == plan.n_bits
 
 
@@ -165,6 +179,7 @@ def test_upkeep_keeps_the_rows(run, shop):
 
 def test_demo(run):
     exact, long, short = run.json("demo kept")["results"]
+    assert exact["recall"] == 1 > long["recall"]
     assert exact["precision"] < 0.9 < min(long["precision"], short["precision"])
     info = run.json("info kept")
     assert (info["rows"], info["n_bits"]) == (1500, 16)

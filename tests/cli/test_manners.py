@@ -44,16 +44,18 @@ MARKUP = "<script>alert(1)</script>"
         ("search shop --id 7", "id '7' is not in the index"),
         ("search shop --id 007 -k 0", "Invalid value for '-k'"),
         ("search shop --id 007 --radius 1 -k 2", "takes no -k"),
-        ("search shop --id 007 --where colour=red", "unknown field 'colour'"),
+        ("search shop --like 7", "id '7' is not in the index"),
+        ("search shop --like 007 --recall 2", "Invalid value for '--recall'"),
+        ("search shop --like 007 --within nan", "--within must be a distance"),
+        ("search shop --code 00000000 --metric l2", "add --rerank"),
         ("search shop --id 007 --where price=low", "holds float values"),
         ("search shop --id 007 --where price", "NAME=VALUE"),
         ("search shop --id 007 --where {", "not valid JSON"),
         ("delete shop", "either by id or with --where"),
         ("delete shop --where {}", "needs a condition"),
         ("duplicates shop", "--confirm"),
-        ("evaluate shop items.parquet --ignore-column kind", "--label-column"),
         ("prune shop", "either --bits"),
-        ("prune shop --bits 30", "--bits of at most 24"),
+        ("prune shop --bits 30", "--bits 24 or fewer"),
         ("prune shop --bits 8 --json", "--yes or --dry-run"),
         ("serch shop", "No such command"),
         ("--nothing", "No such option"),
@@ -102,13 +104,14 @@ class Page(HTMLParser):
 def test_the_report_keeps_text_as_text_and_loads_nothing(run, shop):
     with HashIndex.create("<img src=x>", shop.index.model) as index:
         index.add(shop.X, labels=[f"{MARKUP}{n}" for n in shop.rows.kind], metadata={MARKUP: 1})
-        curve = index.prune(24, dry_run=True).curve
+        curve, short = index.prune(24, dry_run=True).curve, index.prune(8, dry_run=True)
     run("report '<img src=x>' page.html")
     page = Page("page.html")
     assert not {"script", "img", "link"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert {"<img src=x>", f"{MARKUP}3", f"{MARKUP} (int)", f"{curve[7]:.1%}"} <= set(page.texts)
     assert page.tags.count("svg") == 6
+    assert {f"{short.neighbours_kept:.0%}", f"{short.collisions_after:.0%}"} <= set(page.texts)
 
 
 @pytest.mark.parametrize("n_rows, n_bits", [(0, 64), (1, 1), (3, 8), (40, 72)])
