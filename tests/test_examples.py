@@ -53,18 +53,46 @@ def test_image_search_draws_queries_and_mostly_right_hits(run):
     assert (frames[:, 1:] == 255).all(axis=2).mean() > 0.7
 
 
-def test_text_search_finds_a_line(run, monkeypatch, capsys):
-    def encode(texts):  # counts of words take the place of a model that needs a download
-        counts = HashingVectorizer(n_features=64).transform(np.atleast_1d(texts)).toarray()
-        return counts[0] if isinstance(texts, str) else counts
+@pytest.fixture
+def word_counts(monkeypatch):
+    """Counts of words take the place of the text model, which needs a download."""
+    embed = HashingVectorizer(n_features=256).transform
+    module = SimpleNamespace(embed=lambda texts: embed(texts).toarray())
+    monkeypatch.setitem(sys.modules, "minilm", module)
 
-    module = SimpleNamespace(SentenceTransformer=lambda name: SimpleNamespace(encode=encode))
-    monkeypatch.setitem(sys.modules, "sentence_transformers", module)
+
+def test_text_search_finds_a_line(run, word_counts, capsys):
     Path("notes.txt").write_text("red apples\n\nmy card never came\ncold rain\n")
     run("text_search.py", "notes.hdb", "cold rain", "--lines", "notes.txt")
-    assert capsys.readouterr().out.startswith("1.00  line 4: cold rain\n")
+    assert capsys.readouterr().out.startswith("0     line 4: cold rain\n")
     run("text_search.py", "notes.hdb", "card")
     assert "line 3: my card never came" in capsys.readouterr().out.splitlines()[0]
+
+
+def test_text_search_learns_from_labels(run, word_counts, capsys):
+    words = {"bank": "card", "weather": "rain"}
+    lines = [f"{label}\t{word} note{n}" for n in range(20) for label, word in words.items()]
+    Path("notes.tsv").write_text("\n".join(lines))
+    run("text_search.py", "notes.hdb", "rain", "--lines", "notes.tsv", "--labelled")
+    guess, *hits = capsys.readouterr().out.splitlines()
+    assert guess.startswith("class weather") and sum(": rain " in hit for hit in hits) == 5
+
+
+def test_folder_search_follows_its_files(run, word_counts, capsys):
+    def search(query):
+        run("folder_search.py", "notes.hdb", "notes", query)
+        return capsys.readouterr().out.splitlines()
+
+    Path("notes/deep").mkdir(parents=True)
+    Path("notes/a.txt").write_text("red apples\n\ncold\nrain")
+    Path("notes/deep/b.md").write_text("my card")
+    done = ["indexed a.txt", "indexed deep/b.md"]
+    assert search("cold rain")[:4] == [*done, "cold rain", "  1.00  a.txt: cold rain"]
+    assert search("my card")[:2] == ["my card", "  1.00  deep/b.md: my card"]
+    Path("notes/a.txt").write_text("warm sun")
+    Path("notes/deep/b.md").unlink()
+    done = ["indexed a.txt", "forgot deep/b.md"]
+    assert search("warm sun") == [*done, "warm sun", "  1.00  a.txt: warm sun"]
 
 
 def test_batch_ingestion_goes_on_where_it_stopped(run):
