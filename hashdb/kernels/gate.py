@@ -10,6 +10,8 @@ here is done inside a `try`, and undone by the first step of its `finally`.
 """
 
 import _imp
+import concurrent.futures.thread  # noqa: F401 - see the last line
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -29,7 +31,7 @@ visits: dict[object, tuple[int, object]] = {}
 pauses: dict[object, tuple[int, object]] = {}
 
 # Other modules add to these what a fork must respect.
-held_over_fork: list[Any] = []  # reentrant locks that no other thread may hold at a fork
+held_over_fork: list[Any] = [vars(logging)["_lock"]]  # reentrant; no other thread may hold them
 before_fork: list[Callable[[], None]] = []  # called once the other threads are outside
 in_child: list[Callable[[], None]] = []
 
@@ -198,4 +200,6 @@ def _start_child() -> None:
         start()
 
 
+# The newest hook runs first. This one must come before those of `logging` and `concurrent.futures`,
+# which take locks that the threads being waited for may need.
 system.around_fork(_prepare_fork, _resume_parent, _start_child)

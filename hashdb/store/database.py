@@ -85,7 +85,7 @@ class Database:
             raise self._closed_error()
         self._environment.while_closed(lambda: self._environment.folder.as_sole_user(action))
 
-    def detach(self, handle: object = None) -> None:
+    def detach(self) -> None:
         """Close, once the writes that other threads have begun are done."""
         environment = self._environment
         if not (environment.folder.is_writing() or environment.is_inside()):
@@ -150,7 +150,7 @@ class Pin:
         return self._view
 
 
-def attach(path: Path, access: Access, handle: object = None) -> Database:
+def attach(path: Path, access: Access) -> Database:
     """Open the index at `path`, or say why that cannot be done."""
     system.require_file_locks()
     if not path.exists():

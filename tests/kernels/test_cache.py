@@ -83,6 +83,23 @@ def test_the_users_cache_serves_an_install_that_cannot_be_written(install):
     assert [run(install), run(install)] == [(1, False), (1, True)]
 
 
+def test_with_no_folder_to_write_to_a_kernel_still_runs(install, monkeypatch):
+    (install / "__pycache__").touch()
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(install / "__pycache__"))
+    assert [run(install), run(install)] == [(1, False), (1, False)]
+
+
+def test_a_read_only_install_is_read(install, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    run(install)
+    for call in ("open", "mkdir", "replace"):  # whatever would make a file
+        monkeypatch.setattr(os, call, refuse)
+    assert run(install) == (1, True)
+
+
 def test_every_kernel_has_the_same_key_in_each_process():
     program = """
 import gc, hashdb.index, hashdb.operations.prune, hashdb.operations.duplicates

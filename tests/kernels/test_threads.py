@@ -1,5 +1,6 @@
 """Work that is spread over threads."""
 
+import signal
 import threading
 
 import pytest
@@ -28,7 +29,8 @@ def test_another_threads_error_reaches_the_caller():
         share(work, 2)
 
 
-def test_no_run_outlives_an_interrupted_call():
+@pytest.mark.parametrize("twice", [False, True])
+def test_no_run_outlives_an_interrupted_call(twice):
     both, caller, finished = threading.Barrier(2, timeout=60), threading.get_ident(), []
 
     def work():
@@ -36,6 +38,9 @@ def test_no_run_outlives_an_interrupted_call():
         if threading.get_ident() == caller:
             raise KeyboardInterrupt
         threading.Event().wait(0.05)
+        if twice:
+            signal.pthread_kill(caller, signal.SIGINT)
+            threading.Event().wait(0.05)
         finished.append(True)
 
     with pytest.raises(KeyboardInterrupt):

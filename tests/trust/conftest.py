@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 
@@ -36,3 +37,12 @@ def path(original, tmp_path):
 def index(path):
     with HashIndex.open(path) as index:
         yield index
+
+
+@pytest.fixture
+def restless():
+    """Threads take turns far more often than usual."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)

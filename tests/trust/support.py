@@ -1,6 +1,7 @@
 """What the tests of this folder share."""
 
 import threading
+import time
 from concurrent.futures import Future
 
 import numpy as np
@@ -27,6 +28,13 @@ def in_thread(function, *arguments):
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def plan(kind, contents, size=200):

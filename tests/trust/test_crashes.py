@@ -1,5 +1,6 @@
 """SIGKILL at each step of each write, and at random times."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import sys
 import time
 from itertools import count
 
+import lmdb
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ from hashdb import HashIndex, IndexNotFoundError
 from hashdb.kernels.planes import BLOCK_ROWS
 from hashdb.store import writer
 from hashdb.store.rows import delete_rows
-from tests.trust.support import holds, in_child, plan
+from tests.trust.support import holds, in_child, plan, wait_until
 from tools import soak, workload
 from tools.soak import BrokenPromise, Child, recover
 
@@ -111,6 +113,7 @@ def test_a_new_index_is_whole_or_absent_and_a_retry_clears_the_draft(path, conte
         with HashIndex.open(new) as index:
             assert holds(index, contents)
         assert list(new.parent.rglob("data.mdb")) == [new / "data.mdb"]
+        assert appeared[-1] or list(new.parent.iterdir()) == [new]
     assert appeared == sorted(appeared) and set(appeared) == {False, True}
 
 
@@ -144,7 +147,6 @@ def test_what_a_killed_write_had_staged_is_reclaimed(path, contents):
         assert holds(index, contents)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems forget such a commit")
 def test_a_kill_between_the_commit_and_telling_readers(index, contents):
     """No Python runs in that gap, so the child rewinds the lock file's transaction number."""
     write = plan("reencode", contents)
@@ -165,6 +167,45 @@ def test_a_kill_between_the_commit_and_telling_readers(index, contents):
     deletion = plan("delete", write.after)
     deletion.run(index)
     assert holds(index, deletion.after)
+
+
+@pytest.mark.parametrize("n_writes", [1, 2])  # the last commit lies on either of LMDB's two pages
+def test_a_kill_inside_the_first_open_costs_the_waiting_process_no_commit(path, contents, n_writes):
+    real_open, stuck, waiting = lmdb.open, soak.shared_number(), soak.shared_number()
+    with HashIndex.open(path) as index:
+        for _ in range(n_writes):
+            write = plan("delete", contents, 10)
+            write.run(index)
+            contents = write.after
+
+    def stop_half_way(*arguments, **options):
+        """Leave the lock file as `mdb_env_open` has it while it maps the data."""
+        env = real_open(*arguments, **options)
+        with (path / "lock.mdb").open("r+b") as file:
+            words = np.memmap(file, np.uint64, shape=8)
+            words[words.tolist().index(env.info()["last_txnid"])] = 0
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, 0)
+            stuck.value = 1
+            time.sleep(60)
+
+    def first():
+        lmdb.open = stop_half_way
+        HashIndex.open(path)
+
+    def second():
+        wait_until(lambda: stuck.value)
+        waiting.value = 1
+        with HashIndex.open(path) as index:
+            write.run(index)
+
+    write = plan("upsert", contents)
+    with Child(second) as waiter:
+        with Child(first):
+            wait_until(lambda: waiting.value)
+            time.sleep(0.1)
+        assert waiter.result() is None
+    with HashIndex.open(path) as index:
+        assert holds(index, write.after)
 
 
 def test_commits_wait_for_the_disk(index):

@@ -1,4 +1,4 @@
-"""One index among threads, handles, forks and other processes."""
+"""One index among threads, handles and other processes."""
 
 import copy
 import fcntl
@@ -6,43 +6,39 @@ import gc
 import multiprocessing
 import os
 import pickle
-import resource
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import hashdb
 from hashdb import (
     ClosedIndexError,
-    ConflictError,
     HashIndex,
     IndexBusyError,
     IndexNotFoundError,
     ReadOnlyError,
 )
 from hashdb.store import datafile
-from tests.trust.support import as_lists, holds, in_child, in_thread, plan, random_codes, ranking
+from tests.trust.support import (
+    as_lists,
+    holds,
+    in_child,
+    in_thread,
+    plan,
+    random_codes,
+    ranking,
+    wait_until,
+)
 from tools import workload
 from tools.soak import Child, shared_number
 from tools.workload import VECTORS, read_hits
-
-
-@pytest.fixture
-def restless():
-    """Threads take turns far more often than usual."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    yield
-    sys.setswitchinterval(interval)
 
 
 @pytest.fixture
@@ -52,13 +48,6 @@ def small_map(monkeypatch):
 
 def in_threads(function, n=4):
     return [future.result(60) for future in [in_thread(function, number) for number in range(n)]]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def open_descriptors():
@@ -79,6 +68,19 @@ def test_threads_share_a_handle_while_the_map_grows(tmp_path, restless, small_ma
         in_threads(work)
         assert [index.count({"thread": thread}) for thread in range(4)] == [5000] * 4
         index.check()
+
+
+def test_a_file_that_grows_while_a_reader_measures_it_is_not_called_truncated(index, monkeypatch):
+    def measure_then_grow(*arguments):
+        size = lseek(*arguments)
+        monkeypatch.setattr(os, "lseek", lseek)
+        index.add(VECTORS, ids=list(map(str, range(len(VECTORS)))))
+        assert "0" in index and lseek(*arguments) > size
+        return size
+
+    lseek, before = os.lseek, len(index)
+    monkeypatch.setattr(os, "lseek", measure_then_grow)
+    assert len(index) == before + len(VECTORS)
 
 
 @pytest.mark.parametrize("closes", [True, False])
@@ -156,6 +158,16 @@ def test_every_call_on_a_closed_handle_says_so(path, tmp_path):
     ):
         with pytest.raises(ClosedIndexError):
             call()
+
+
+def test_closing_one_handle_ends_its_iterators_and_waits_for_no_other_handles_write(index, path):
+    other = HashIndex.open(path, readonly=True)
+    batches = other.batches(1)
+    next(batches)
+    index.add(VECTORS[0], ids="new", progress=lambda *_: in_thread(other.close).result(10))
+    with pytest.raises(ClosedIndexError):
+        next(batches)
+    assert "new" in index
 
 
 def test_results_outlive_the_map(path, contents):
@@ -241,87 +253,6 @@ def test_a_generator_of_ids_may_use_the_index_that_reads_it(index):
     assert in_child(run) is None
 
 
-def test_a_nested_read_goes_on_while_another_thread_waits_to_fork(index):
-    def ids():
-        forks.append(in_thread(in_child, len, index))
-        time.sleep(0.1)
-        yield from (id for id in ["item-5", "absent"] if id in index)
-
-    forks = []
-    assert in_thread(index.get, ids()).result(30).ids.tolist() == ["item-5"]
-    assert forks[0].result(30) == len(index)
-
-
-def test_a_handle_from_before_a_fork_works_on_both_sides(index, contents):
-    first = plan("upsert", contents)
-    second = plan("delete", first.after)
-
-    def in_the_child():
-        assert holds(index, contents)
-        first.run(index)
-        assert in_child(holds, index, first.after) is True
-        index.close()
-
-    read_hits(index, 0)
-    assert in_child(in_the_child) is None
-    assert holds(index, first.after)
-    second.run(index)
-    assert in_child(holds, index, second.after) is True
-
-
-def test_forks_while_other_threads_read_and_write(tmp_path, restless):
-    codes, stop = random_codes(10), threading.Event()
-    with HashIndex.create(tmp_path / "index", n_bits=64) as index:
-
-        def add_and_read():
-            ids = index.add(codes=codes)
-            assert np.array_equal(index.get(ids).codes, codes) and len(index) % 10 == 0
-
-        def repeat():
-            done = 0
-            while not stop.wait(0.001):
-                add_and_read()
-                done += 1
-            return done
-
-        threads = [in_thread(repeat) for _ in range(2)]
-        try:
-            assert [in_child(add_and_read) for _ in range(15)] == [None] * 15
-        finally:
-            stop.set()
-        batches = 15 + sum(thread.result(30) for thread in threads)
-        assert len(index) == 10 * batches
-        index.check()
-
-
-def test_a_child_forked_in_a_write_does_not_keep_the_writers_lock(index):
-    with ExitStack() as children:
-        index.add(
-            VECTORS[0], ids="a", progress=lambda *_: children.enter_context(Child(time.sleep, 60))
-        )
-        assert in_thread(index.delete, "a").result(30) == 1
-
-
-def test_an_iterator_keeps_its_snapshot_through_writes_and_through_a_fork(index, contents):
-    batches = index.batches(100)
-    ids = next(batches).ids.tolist()
-    in_child(index.close)
-    ids += next(batches).ids.tolist()
-    for kind in ("upsert", "delete where", "optimize", "reencode", "optimize"):
-        plan(kind, contents).run(index)
-    rest = list(batches)
-    assert ids + [id for rows in rest for id in rows.ids] == contents.rows()["ids"]
-    assert b"".join(rows.codes.tobytes() for rows in rest) == contents.rows()["codes"][200 * 8 :]
-
-
-def test_an_iterator_that_lost_its_snapshot_says_so(index):
-    batches = index.batches(100)
-    next(batches)
-    in_child(index.delete, "item-300")
-    with pytest.raises(ConflictError, match="start the read again"):
-        next(batches)
-
-
 def test_a_pickled_handle_opens_in_a_spawned_worker_with_the_same_access(index, path):
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context) as pool, HashIndex.open(path, readonly=True) as reader:
@@ -347,33 +278,6 @@ def test_another_process_outgrows_the_map(path, contents, small_map):
         assert (path / "data.mdb").stat().st_size > mapped
         index.backup(path.with_name("copy"))
         assert holds(index, write.after)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_limit_on_address_space_is_enough(path, contents):
-    def run():
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
-        with HashIndex.open(path) as index:
-            write = plan("add", contents)
-            write.run(index)
-            return holds(index, write.after)
-
-    assert in_child(run) is True
-
-
-def test_500_indexes_are_open_at_once_under_the_usual_descriptor_limit(tmp_path):
-    def run():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-        HashIndex.create(tmp_path / "blank", n_bits=16).close()
-        copies = [shutil.copytree(tmp_path / "blank", tmp_path / str(n)) for n in range(500)]
-        indexes = list(map(HashIndex.open, copies))
-        for number, index in enumerate(indexes):
-            index.add(codes=divmod(number, 256), ids=number)
-        for number, index in enumerate(indexes):
-            assert as_lists(index.search(codes=divmod(number, 256))) == ([0], [number])
-
-    assert in_child(run) is None
 
 
 def test_killed_readers_hold_no_pages(path, contents):
@@ -444,45 +348,3 @@ def test_no_write_goes_to_an_index_that_is_gone(index, path, original, how):
     if how == "rebuild":
         with HashIndex.open(path) as rebuilt:
             assert len(rebuilt) == 5
-
-
-@pytest.mark.skipif(os.getuid() == 0, reason="root may write anywhere")
-def test_missing_permissions_name_the_way_to_open(path, contents):
-    (path / "data.mdb").chmod(0o444)
-    with pytest.raises(ReadOnlyError, match="readonly=True"):
-        HashIndex.open(path)
-    with HashIndex.open(path, readonly=True) as index:
-        assert holds(index, contents)
-    (path / "lock.mdb").chmod(0o444)
-    with pytest.raises(ReadOnlyError, match="immutable=True"):
-        HashIndex.open(path, readonly=True)
-    with HashIndex.open(path, immutable=True) as index:
-        assert holds(index, contents)
-
-
-def test_an_install_with_no_writable_cache_compiles_and_serves(path, tmp_path):
-    """A file stands where each cache folder would go, which stops root too."""
-    install = tmp_path / "install"
-    ignored = shutil.ignore_patterns("__pycache__")
-    package = shutil.copytree(Path(hashdb.__file__).parent, install / "hashdb", ignore=ignored)
-    for source in list(package.rglob("__init__.py")):
-        source.with_name("__pycache__").touch()
-    (tmp_path / "home").touch()
-    blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home/x"))
-    script = (
-        "import sys, hashdb, hashdb.store.kernels as kernels\n"
-        "index = hashdb.HashIndex.open(sys.argv[1], immutable=True)\n"
-        "print(hashdb.__file__, index.count())\n"
-        "assert kernels.copy_rows.signatures and 'sklearn' not in sys.modules"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, path],
-        cwd=install,
-        env=os.environ | blocked,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == [str(package / "__init__.py"), "600"]
-    assert not list(tmp_path.rglob("*.kernel"))

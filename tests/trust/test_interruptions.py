@@ -4,6 +4,8 @@ import resource
 import shutil
 import signal
 import sys
+import threading
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 from hashdb import HashIndex, ReadOnlyError, StorageError
+from hashdb.kernels.threads import map_threads
 from hashdb.store import writer
 from tests.trust.small_disk import fill, on_small_disk
 from tests.trust.support import as_lists, holds, in_child, in_thread, plan, random_codes
@@ -19,7 +22,7 @@ from tools.soak import recover
 from tools.workload import read_hits
 
 WATCHED = ("contextlib.py", "gate.py", "system.py", "locks.py", "lockfile.py", "environment.py")
-WATCHED += ("database.py", "datafile.py", "writer.py", "index.py")
+WATCHED += ("database.py", "datafile.py", "threads.py", "writer.py", "index.py")
 
 
 def run_watched(action, on_place):
@@ -85,6 +88,16 @@ def test_ctrl_c_anywhere_in_opening_reading_or_closing_leaves_the_index_usable(p
         error.__traceback__ = None
         tried += 1
     assert tried > 50
+
+
+def test_ctrl_c_anywhere_in_sharing_work_leaves_the_threads_usable():
+    def run():
+        errors = list(interruptions(lambda: map_threads(time.sleep, [0.001] * 4, 2)))
+        both = threading.Barrier(2, timeout=10)
+        assert sorted(map_threads(lambda _: both.wait(), range(2), 2)) == [0, 1]
+        return len(errors)
+
+    assert in_child(run) > 5
 
 
 def test_ctrl_c_in_a_search_on_several_threads_leaves_none_reading(tmp_path):
