@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from hashdb.quality.precision import Evaluation
     from hashdb.quality.report import PruneReport
     from hashdb.quality.voting import Classification
+    from hashdb.warming import warmup
 
 __version__ = "0.1.0"
 
@@ -65,6 +66,7 @@ __all__ = [
     "build_from_files",
     "export",
     "ingest",
+    "warmup",
 ]
 
 # Imported on first use, so that `--help` needs no NumPy and a server no scikit-learn.
@@ -78,6 +80,7 @@ _LAZY_NAMES = {
     "hashdb.quality.precision": ("Evaluation",),
     "hashdb.quality.report": ("PruneReport",),
     "hashdb.quality.voting": ("Classification",),
+    "hashdb.warming": ("warmup",),
 }
 
 

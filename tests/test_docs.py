@@ -11,15 +11,19 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)  # ```p
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
 
 
+def run_examples(page):
+    text, namespace = page.read_text(), {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(text):
+        lines_before = "\n" * text.count("\n", 0, example.start(1))
+        exec(compile(lines_before + example[1], page, "exec"), namespace)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text(), {"__name__": "__main__"}
-    for example in EXAMPLE.finditer(text):
-        lines_before = "\n" * text.count("\n", 0, example.start(1))
-        exec(compile(lines_before + example[1], page, "exec"), namespace)
+    run_examples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -21,7 +21,7 @@ _SECTIONS = {
         upkeep.vacuum,
     ],
     "Copy an index": [upkeep.backup, upkeep.export],
-    "Try it": [demo.demo],
+    "Get started": [demo.demo, upkeep.warmup],
 }
 
 

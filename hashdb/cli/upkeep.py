@@ -1,5 +1,6 @@
 """The commands that change, verify or copy an index."""
 
+import time
 from typing import Any
 
 import click
@@ -141,3 +142,17 @@ def export(
         beside = f", and the model to {model}" if model else ""
         sentence = f"Wrote {counted(report.rows, 'row')} to {file}{beside}."
         conclude(as_json, {"rows": report.rows, "model": model}, sentence)
+
+
+@click.command()
+@options.as_json
+def warmup(as_json: bool) -> None:
+    """Compile every kernel now, so that no later run waits for it.
+
+    Run it in the build step of an image, on the kind of CPU that will serve.
+    """
+    start = time.perf_counter()
+    with progress_bars() as progress:
+        hashdb.warmup(progress=progress)
+    seconds = round(time.perf_counter() - start, 1)
+    conclude(as_json, {"seconds": seconds}, f"Every kernel is compiled; that took {seconds} s.")
