@@ -47,6 +47,7 @@ class Contents:
     next_serial: int = 0
     model: int = 0
     bits: tuple[int, ...] = tuple(range(MODEL_BITS[0]))
+    rich: bool = False  # whether the index has a vector metric
 
     def only(self, rows: np.ndarray) -> Contents:
         return replace(
@@ -97,7 +98,7 @@ def read_rows(index: HashIndex) -> dict[str, Any]:
 def read_hits(index: HashIndex, query: int) -> dict[str, Any]:
     """A filtered search by vector, which needs the model, the codes and the columns to agree."""
     where = {"label": {"$ne": query % N_LABELS}}
-    hits = index.search(VECTORS[query], 20, where=where, include="metadata")
+    hits = index.search(VECTORS[query], 20, where=where, metric="hamming", include="metadata")
     return {
         "ids": hits.ids.tolist(),
         "distances": hits.distances.tolist(),
@@ -166,10 +167,11 @@ def writes(contents: Contents, seed: int, rows: int, without: str = "") -> Itera
         contents = write.after
 
 
-def create(path: Any, rows: int) -> Contents:
+def create(path: Any, rows: int, rich: bool = False) -> Contents:
     """Build an index with `rows` rows, and return its contents."""
-    write = _insert("add", EMPTY, EMPTY.keys, rows)
-    HashIndex.build(path, model=model(0), keep_vectors=True, **_columns(write.after)).close()
+    write = _insert("add", replace(EMPTY, rich=rich), EMPTY.keys, rows)
+    options = {"model": model(0), "keep_vectors": True, "metric": "l2" if rich else None}
+    HashIndex.build(path, **options, **_columns(write.after)).close()
     return write.after
 
 

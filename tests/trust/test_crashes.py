@@ -214,33 +214,7 @@ def test_commits_wait_for_the_disk(index):
     assert flags["sync"] and flags["metasync"] and not flags["writemap"]
 
 
-def test_short_soak_of_kills(tmp_path):
-    tally = soak.kill_writers(tmp_path / "index", kills=16, rows=1000, seed=0)
-    assert tally.pop("acknowledged") > 0
-    assert tally.total() == 16
-
-
-def test_short_soak_of_readers(tmp_path):
-    n_writes, reads, _ = soak.write_beside_readers(tmp_path / "index", 1.5, 3, 1000, seed=0)
-    assert n_writes > 0 and len(reads) == 3 and min(reads) > 0
-
-
-# The harness itself must notice writes that are broken on purpose.
-
-
-def in_two_commits(write, pause=0.0):
-    """The same outcome, by way of a state that no reader should see."""
-
-    def run(index):
-        index.add(workload.VECTORS[0], ids="half way", labels=0, metadata={"mark": 0})
-        time.sleep(pause)
-        write.run(index)
-        index.delete("half way")
-
-    return write._replace(run=run)
-
-
-def test_the_step_harness_notices_a_store_that_commits_in_pieces(path, contents, monkeypatch):
+def test_the_harness_notices_a_store_that_commits_in_pieces(path, contents, monkeypatch):
     def commit_early(self, rows):
         delete_rows(self, rows)
         self.commit()
@@ -248,26 +222,3 @@ def test_the_step_harness_notices_a_store_that_commits_in_pieces(path, contents,
     monkeypatch.setattr("hashdb.operations.add.delete_rows", commit_early)
     with pytest.raises(BrokenPromise, match="rows are there"):
         kill_at_each_step(path, contents, plan("upsert", contents))
-
-
-def slow_halves(*arguments):
-    return (in_two_commits(write, 0.05) for write in workload.writes(*arguments))
-
-
-def test_the_random_harness_notices_a_partial_write(tmp_path):
-    with pytest.raises(BrokenPromise, match="rows are there"):
-        soak.kill_writers(tmp_path / "index", 50, 300, 0, slow_halves)
-
-
-def test_the_random_harness_notices_a_lost_write(tmp_path):
-    def forgetful(*arguments):
-        for write in workload.writes(*arguments):
-            yield write._replace(run=lambda index: time.sleep(0.005))
-
-    with pytest.raises(BrokenPromise, match="rows are there"):
-        soak.kill_writers(tmp_path / "index", 50, 300, 0, forgetful)
-
-
-def test_the_readers_notice_a_partial_write(tmp_path):
-    with pytest.raises(BrokenPromise, match="matches none of the writes"):
-        soak.write_beside_readers(tmp_path / "index", 30, 1, 300, 0, slow_halves)

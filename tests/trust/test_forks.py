@@ -1,12 +1,10 @@
 """Both sides of a fork go on, whatever the other threads were doing."""
 
 import importlib
-import subprocess
 import sys
 import threading
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -17,6 +15,7 @@ import hashdb
 from hashdb import ConflictError, HashIndex, IndexBusyError
 from tests.trust.support import holds, in_child, in_thread, plan, random_codes, wait_until
 from tools.soak import Child
+from tools.soak.sharing import fork_beside_first_calls
 from tools.workload import VECTORS, read_hits
 
 
@@ -50,29 +49,8 @@ def test_a_fork_waits_for_an_import_that_hashdb_began(tmp_path, name):
     assert in_child(run) == 42
 
 
-FIRST_CALLS = """
-import hashdb, logging, os, signal, sys, threading, time
-
-def first_calls():
-    with hashdb.HashIndex.open(sys.argv[1]) as index:
-        index.upsert([0.0] * 12, ids="first")
-        return index.search([0.0] * 12, 1, ids=["first"]).ids.tolist() == ["first"]
-
-signal.alarm(200)
-thread = threading.Thread(target=first_calls)
-thread.start()
-time.sleep(0.05)
-if os.fork() == 0:
-    signal.alarm(100)
-    os._exit(0 if first_calls() else 1)
-thread.join()
-sys.exit(os.wait()[1] != 0)
-"""
-
-
-def test_a_fork_beside_a_fresh_processes_first_calls(path):
-    root = Path(hashdb.__file__).parents[1]
-    subprocess.run([sys.executable, "-c", FIRST_CALLS, path], cwd=root, check=True)
+def test_a_fork_beside_the_first_calls_of_a_fresh_process(path):
+    fork_beside_first_calls(path, delay=0.05, compiles=False)
 
 
 def test_a_fork_does_not_wait_for_a_program_that_runs_inside_an_import(tmp_path, index):
