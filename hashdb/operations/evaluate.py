@@ -1,12 +1,13 @@
 """`evaluate`: how well searches of an index find what they should."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hashdb.data.arguments import Progress, whole_number
-from hashdb.data.filters import LABEL_FIELD, has_value, is_one_of
+from hashdb.data.filters import LABEL_FIELD, is_one_of
 from hashdb.data.labels import Labels
 from hashdb.data.metrics import HAMMING
 from hashdb.data.row_fields import parse_row_labels
@@ -41,31 +42,59 @@ type Search = Callable[..., Any]
 """The `search` method of an index."""
 
 
+class Subject(NamedTuple):
+    """What `score` needs of an index, be it local or sharded.
+
+    `count(where)` counts rows. `encode(Q, codes)` is as `encode_queries`. `sample_labels(n)` gives
+    those of up to n random rows. `score_codes(codes, labels, k)` scores the Hamming ranking.
+    """
+
+    header: Header
+    search: Search
+    count: Callable[[Any], int]
+    encode: Callable[[Any, Any], tuple[np.ndarray, bool]]
+    sample_labels: Callable[[int], Labels | None]
+    score_codes: Callable[[np.ndarray, Labels, int], Evaluation]
+
+
 def evaluate(
     pin: Pin, request: Request, labels: Any, threads: int, progress: Progress | None
 ) -> Evaluation:
-    """Score the search that `request` describes. Its k is None for the default."""
-    header = pin.read(lambda view: view.header)
+    """`score` on one commit of a local index."""
 
     def search_pinned(*arguments: Any, **options: Any) -> Any:
         return pin.read(search, Request(*arguments, **options), threads)
 
+    def score_codes(view: View, codes: np.ndarray, labels: Labels, k: int) -> Evaluation:
+        return precision.evaluate(*ranked_rows(view), codes, labels, k, threads, progress)
+
+    subject = Subject(
+        pin.read(lambda view: view.header),
+        search_pinned,
+        count=lambda where: pin.read(selection, where, None)[1],
+        encode=lambda Q, codes: pin.read(query_codes, Q, codes, threads),
+        sample_labels=lambda n: pin.read(lambda view: read_labels(view, sample_rows(view, n))),
+        score_codes=partial(pin.read, score_codes),
+    )
+    return score(subject, request, labels, progress)
+
+
+def score(subject: Subject, request: Request, labels: Any, progress: Progress | None) -> Evaluation:
+    """Score the search that `request` describes. Its k is None for the default."""
+    header = subject.header
     if labels is None:
-        return neighbour_recall(search_pinned, header, request, progress)
+        return neighbour_recall(subject.search, header, request, progress)
     by_codes = plan_order(header, request).metric == HAMMING
+    queries: Any
     if by_codes:
-        queries, single = pin.read(query_codes, request.Q, request.codes, threads)
+        queries, single = subject.encode(request.Q, request.codes)
     else:
         queries, single = _parse_queries(header, request)
     labels = parse_row_labels(labels, len(queries), single, None)
-    k = pin.read(_cut_off, labels, request.k)
+    k = _cut_off(subject, labels, request.k)
     if by_codes:
-        return pin.read(_evaluate_codes, queries, labels, k, threads, progress)
-
-    def count(where: Any) -> int:
-        return pin.read(selection, where, None)[1]
-
-    return label_precision(search_pinned, count, queries, labels, k, request, progress)
+        return subject.score_codes(queries, labels, k)
+    return label_precision(subject.search, subject.count, queries, labels, k, request, progress)
 
 
 def neighbour_recall(
@@ -154,10 +183,10 @@ def _parse_queries(header: Header, request: Request) -> tuple[Vectors, bool]:
     return queries, single
 
 
-def _cut_off(view: View, labels: Labels, k: Any) -> int:
+def _cut_off(subject: Subject, labels: Labels, k: Any) -> int:
     """k or its default, once the stored labels have proved comparable with the queries'."""
-    header, kind = view.header, view.header.label_kind
-    if kind is None or not matching_rows(view, has_value(LABEL_FIELD, kind)).any():
+    kind = subject.header.label_kind
+    if kind is None or not subject.count({LABEL_FIELD: {"$exists": True}}):
         raise ValueError(
             "the index has no labelled rows to evaluate against; add some with "
             + argument("labels")
@@ -165,18 +194,17 @@ def _cut_off(view: View, labels: Labels, k: Any) -> int:
     require_kind(labels, kind)
     if k is not None:
         return whole_number("k", k, 1)
-    sample = read_labels(view, sample_rows(view, _SAMPLE_ROWS))
+    sample = subject.sample_labels(_SAMPLE_ROWS)
     assert sample is not None
-    return precision.default_k(sample, header.n_live)
+    return precision.default_k(sample, subject.header.n_live)
 
 
-def _evaluate_codes(
-    view: View, queries: np.ndarray, labels: Labels, k: int, threads: int, progress: Progress | None
-) -> Evaluation:
+def ranked_rows(view: View) -> tuple[Base, Callable[[Any], np.ndarray]]:
+    """The codes to rank, and a function that gives a bitmap of the rows with a label."""
     header = view.header
 
     def rows_with(label: Any) -> np.ndarray:
         return matching_rows(view, is_one_of(LABEL_FIELD, header.label_kind, [label]))
 
     base = Base(header.n_bits, code_blocks(view, slice(None)), view.once(live_bitmap))
-    return precision.evaluate(base, rows_with, queries, labels, k, threads, progress)
+    return base, rows_with

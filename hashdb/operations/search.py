@@ -12,6 +12,7 @@ from hashdb.data.metrics import HAMMING, METRICS, parse_metric, parse_recall, pa
 from hashdb.data.results import SearchResult, as_dicts
 from hashdb.data.row_fields import parse_ids
 from hashdb.errors import argument
+from hashdb.model.encoder import Encoder
 from hashdb.operations.get import count_rows, require_rows, selected_rows
 from hashdb.operations.hamming import codes_within, nearest_codes
 from hashdb.operations.neighbours import nearest_vectors, query_vectors
@@ -93,15 +94,9 @@ def search(view: View, request: Request, threads: int) -> SearchResult | list[Se
     kept &= kept.cumsum(axis=1) <= k
     if within is not None:
         kept &= found.distances <= within
-    counts = kept.sum(axis=1)
-    flat = [None if array is None else array[kept] for array in found]
-    if single or (within is None and (counts == counts[:1]).all()):
-        shape = len(counts), counts.max(initial=0)
-        rows, distances, scores = (
-            None if array is None else array.reshape(shape) for array in flat
-        )
-        return _result(view, rows, distances, scores, include, single)
-    return _split(_flat_result(view, *flat, include), counts)
+    rows, distances, scores = (None if array is None else array[kept] for array in found)
+    result = _flat_result(view, rows, distances, scores, include)
+    return shape_result(result, kept.sum(axis=1), single, as_list=within is not None)
 
 
 def search_radius(
@@ -118,7 +113,7 @@ def search_radius(
     queries, single = query_codes(view, Q, codes, threads)
     hits = codes_within(view, queries, radius, *allowed_rows(view, where, ids), threads)
     result = _flat_result(view, hits.rows, hits.distances, None, include)
-    return result if single else _split(result, hits.counts)
+    return shape_result(result, hits.counts, single, as_list=True)
 
 
 def plan_order(header: Header, request: Request) -> Order:
@@ -155,8 +150,14 @@ def vector_metric(header: Header, metric: str | None) -> str:
 
 
 def query_codes(view: View, Q: Any, codes: Any, threads: int) -> tuple[np.ndarray, bool]:
+    """`encode_queries` with the commit's model."""
+    return encode_queries(view.header, view.once(read_model), Q, codes, threads)
+
+
+def encode_queries(
+    header: Header, model: Encoder | None, Q: Any, codes: Any, threads: int
+) -> tuple[np.ndarray, bool]:
     """The queries as 2-D codes of the current length, and whether there was a single one."""
-    header = view.header
     require_codes(header)
     if codes is not None:
         if Q is not None and not header.keep_vectors:
@@ -165,7 +166,7 @@ def query_codes(view: View, Q: Any, codes: Any, threads: int) -> tuple[np.ndarra
         return current_codes(codes, header), single
     if Q is None:
         raise ValueError(f"pass query vectors, or ready-made codes as {argument('codes')}")
-    codes = require_model(view.once(read_model)).encode(Q, threads=threads)
+    codes = require_model(model).encode(Q, threads=threads)
     return (codes[None], True) if codes.ndim == 1 else (codes, False)
 
 
@@ -194,19 +195,33 @@ def allowed_rows(
     return allowed, count - np.count_nonzero(bits)
 
 
-def _stored_queries(view: View, request: Request, order: Order) -> tuple[Any, Any, np.ndarray]:
-    """The vectors and codes of the rows named by `like`, as far as needed, and their numbers."""
+def check_like(header: Header, request: Request, order: Order) -> bool:
+    """Refuse a `like` that the index cannot serve. Returns whether it names a single row."""
     if request.Q is not None or request.codes is not None:
         raise ValueError(f"pass either a query or {argument('like')}, not both")
-    header, ids = view.header, request.like
-    single = isinstance(ids, str) or not hasattr(ids, "__iter__")
-    rows = require_rows(view, parse_ids(ids, header.id_kind))
     if order.rescore and not header.keep_vectors:
         raise ValueError(f"{argument('rescore')} needs the query's vector, which is not kept")
-    which = 0 if single else slice(None)
-    by_codes = order.metric == HAMMING
-    if by_codes:
+    if order.metric == HAMMING:
         require_codes(header)
+    return isinstance(request.like, str) or not hasattr(request.like, "__iter__")
+
+
+def shape_result(
+    result: SearchResult, counts: np.ndarray, single: bool, as_list: bool
+) -> SearchResult | list[SearchResult]:
+    """What a search returns, from a result that has `counts` hits for each query, end to end."""
+    if single:
+        return result
+    if as_list or (counts != counts[:1]).any():
+        return _split(result, counts)
+    return _as_batch(result, len(counts), int(counts.max(initial=0)))
+
+
+def _stored_queries(view: View, request: Request, order: Order) -> tuple[Any, Any, np.ndarray]:
+    """The vectors and codes of the rows named by `like`, as far as needed, and their numbers."""
+    which = 0 if check_like(view.header, request, order) else slice(None)
+    rows = require_rows(view, parse_ids(request.like, view.header.id_kind))
+    by_codes = order.metric == HAMMING
     needs_vectors = not by_codes or order.rescore or order.rerank
     vectors = read_vectors(view, rows)[which] if needs_vectors else None
     return vectors, read_codes(view, rows)[which] if by_codes else None, rows
@@ -239,13 +254,18 @@ def _result(
         return _flat_result(
             view, rows[0], distances[0], None if scores is None else scores[0], include
         )
-    result = _flat_result(view, rows.ravel(), distances, scores, include)
-    n_queries, width = rows.shape
-    for name in ("ids", *set(include)):
+    scores = None if scores is None else scores.ravel()
+    result = _flat_result(view, rows.ravel(), distances.ravel(), scores, include)
+    return _as_batch(result, *rows.shape)
+
+
+def _as_batch(result: SearchResult, n_queries: int, width: int) -> SearchResult:
+    """Give each query a row of its own, in a result that has their hits end to end."""
+    for name in ("distances", "ids", "scores", *INCLUDES):
         values = getattr(result, name)
         if isinstance(values, list):
             values = [values[query * width : (query + 1) * width] for query in range(n_queries)]
-        else:
+        elif values is not None:
             values = values.reshape(n_queries, width, *values.shape[1:])
         setattr(result, name, values)
     return result
