@@ -89,13 +89,38 @@ def share[R](work: Callable[[], R], threads: int) -> list[R]:
             results += turn.results
         return results
     except BaseException:
-        while turns:
-            try:
-                turns[-1].end()
-                turns.pop()
-            except KeyboardInterrupt:  # a second Ctrl-C must not cut the wait short
-                pass
+        _end_all(turns)
         raise
+
+
+def _end_all(turns: list[_Turn]) -> None:
+    while turns:
+        try:
+            turns[-1].end()
+            turns.pop()
+        except KeyboardInterrupt:  # a second Ctrl-C must not cut the wait short
+            pass
+
+
+def interruptibly(work: Callable[[], object], stop: Callable[[], None]) -> None:
+    """Run one long call of C code so that Ctrl-C is served. `stop` must make it end soon."""
+    turn = _Turn(work)
+    thread = threading.Thread(target=turn.run, name="hashdb", daemon=True)
+    try:
+        try:
+            thread.start()
+        except RuntimeError:  # no thread can start, as while the interpreter exits
+            turn.run()
+        else:
+            thread.join()
+    except BaseException:
+        try:
+            stop()
+        finally:
+            _end_all([turn])
+        raise
+    if turn.error is not None:
+        raise turn.error
 
 
 def map_threads[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import lmdb
 
 from hashdb.data import system
 from hashdb.errors import IndexNotFoundError
+from hashdb.kernels.threads import interruptibly
 from hashdb.store.blocks import HEADER_KEY
 from hashdb.store.failures import damaged
 from hashdb.store.header import decode_header
@@ -177,8 +179,13 @@ class DataFile:
 
     def copy(self, folder: Path) -> None:
         """Copy the newest commit without its free pages."""
-        (folder / DATA_FILE).unlink(missing_ok=True)  # of a try that found the map outgrown
-        self.env.copy(os.fsencode(folder), compact=True)
+        with (folder / DATA_FILE).open("wb") as target:
+
+            def make_writes_fail() -> None:
+                with open(os.devnull, "rb") as unwritable:  # noqa: PTH123
+                    os.dup2(unwritable.fileno(), target.fileno(), inheritable=False)
+
+            interruptibly(partial(self.env.copyfd, target.fileno(), True), make_writes_fail)
 
     def _check_length(self) -> None:
         """Refuse a file that ends before the pages of its newest commit. Call it in a transaction.

@@ -1,5 +1,6 @@
 """Ctrl-C and a full disk leave the last commit and a usable handle."""
 
+import os
 import resource
 import shutil
 import signal
@@ -8,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from itertools import count
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -98,6 +100,26 @@ def test_ctrl_c_anywhere_in_sharing_work_leaves_the_threads_usable():
         return len(errors)
 
     assert in_child(run) > 5
+
+
+def test_ctrl_c_stops_the_copying_of_a_backup(index):
+    class SlowCopy:
+        """Like LMDB's, it ends only when a write fails, and serves no signal itself."""
+
+        def copyfd(self, descriptor, compact):
+            assert threading.current_thread() is not threading.main_thread()
+            os.write(descriptor, b"page")
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while True:
+                os.write(descriptor, b"page")
+                time.sleep(0.001)
+
+    def copy(file):
+        with mock.patch.object(file, "env", SlowCopy()), pytest.raises(KeyboardInterrupt):
+            file.copy(index.path.parent)
+        return (index.path.parent / "data.mdb").stat().st_size
+
+    assert in_child(index._database.use, copy) > 0
 
 
 def test_ctrl_c_in_a_search_on_several_threads_leaves_none_reading(tmp_path):
