@@ -32,6 +32,7 @@ def favour_size(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         builder.function.attributes.add("optsize")
+        builder.function.attributes.add("noimplicitfloat")  # stops the vectorisers
         return context.get_dummy_value()
 
     return types.none(), emit

@@ -4,16 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from hashdb.kernels.emit import (
-    HALF_WORD,
     WORD,
     AtLeast,
     Counters,
-    broadcast,
     call,
     load_plane,
     load_word,
@@ -24,8 +21,6 @@ from hashdb.kernels.emit import (
 )
 from hashdb.kernels.jit import inlined, intrinsic
 from hashdb.kernels.planes import MIN_DIGITS, TILE_BYTES
-
-LANES = 32  # codes that `close_lanes` compares at once
 
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """Widens a number in a kernel. Wrap literals in it, or numba compiles a callee once for each."""
@@ -74,6 +69,18 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(_: Any, source: Any, target: Any, n_bytes: Any) -> Any:
+    """Copy between two addresses. The ranges must not overlap."""
+
+    def emit(builder: Any, source: Any, target: Any, n_bytes: Any) -> Any:
+        places = (builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source))
+        cgutils.raw_memcpy(builder, *places, n_bytes, 1)
+        return target
+
+    return on_integers(emit, 3)
+
+
+@intrinsic
 def take_ticket(_: Any, address: Any) -> Any:
     """Atomically add 1 to the int64 at `address` and return its old value."""
 
@@ -119,40 +126,11 @@ def at_least(_: Any, digits: Any, n_digits: Any, value: Any, invert: Any, out: A
     return on_integers(_at_least, 5)
 
 
-@intrinsic
-def close_lanes(
-    _: Any, codes: Any, stride: Any, query: Any, n_words: Any, cutoff: Any, out: Any
-) -> Any:
-    """A bit for each of LANES codes within `cutoff` of a query. Their distances go to `out`.
-
-    All are in uint32 words. The codes' first words are adjacent, and the next `stride` bytes on.
-    """
-    return on_integers(_close_lanes, 6)
-
-
 def _memory_as(result: Any, *argument_types: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(*argument_types), emit
-
-
-def _close_lanes(builder: Any, *arguments: Any) -> Any:
-    codes, stride, query, n_words, cutoff, out = arguments
-    lanes = ir.VectorType(HALF_WORD, LANES)
-    query = builder.inttoptr(query, HALF_WORD.as_pointer())
-    total = cgutils.alloca_once_value(builder, lanes(None))
-    with cgutils.for_range(builder, n_words) as loop:
-        address = builder.add(codes, builder.mul(loop.index, stride))
-        theirs = builder.load(builder.inttoptr(address, lanes.as_pointer()), align=1)
-        mine = broadcast(builder, builder.load(builder.gep(query, [loop.index])), LANES)
-        counts = call(builder, f"llvm.ctpop.v{LANES}i32", lanes, builder.xor(theirs, mine))
-        builder.store(builder.add(builder.load(total), counts), total)
-    distances = builder.load(total)
-    builder.store(distances, builder.inttoptr(out, lanes.as_pointer()), align=1)
-    cutoffs = broadcast(builder, builder.trunc(cutoff, HALF_WORD), LANES)
-    close = builder.bitcast(builder.icmp_signed("<=", distances, cutoffs), ir.IntType(LANES))
-    return builder.zext(close, WORD)
 
 
 def _add_planes(builder: Any, *arguments: Any) -> Any:

@@ -13,16 +13,18 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from hashdb.kernels.jit import helper, kernel
+from hashdb.kernels.emit import WORD, broadcast, call, favour_size, on_integers
+from hashdb.kernels.intrinsics import address_of, copy_bytes, int64, pointer
+from hashdb.kernels.jit import helper, intrinsic, kernel
 from hashdb.model.features import LOWEST_EXPONENT, Layer
 
 LANES = 16
 _TILE_ROWS = 6  # 12 accumulators on AVX2, which leaves registers for the operands
 _BLOCK_ROWS = 8 * _TILE_ROWS
+_FLOAT = ir.FloatType()
+_FLOATS = ir.VectorType(_FLOAT, LANES)
 
 
 def pack_layer(layer: Layer) -> np.ndarray:
@@ -37,71 +39,27 @@ def pack_layer(layer: Layer) -> np.ndarray:
     return panels
 
 
-def _tile_product(n_rows: int) -> Any:
-    """An intrinsic that sets `out[row:row + n_rows, column:column + LANES]` from one panel."""
-
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        row, panel, column = arguments[3:]
-        size = context.get_value_type(types.intp)
-        vector = ir.VectorType(ir.FloatType(), LANES)
-        multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
-        )
-        inputs, panels, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:3], arguments[:3], strict=True)
-        )
-
-        def item(array: Any, position: int, *indices: Any) -> Any:
-            return cgutils.get_item_pointer(
-                context, builder, signature.args[position], array, indices
-            )
-
-        def weights_at(line: Any) -> Any:
-            pointer = item(panels, 1, panel, line, size(0))
-            return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=4)
-
-        rows = [builder.add(row, size(offset)) for offset in range(n_rows)]
-        sums = [cgutils.alloca_once_value(builder, weights_at(size(0))) for _ in rows]
-        n_inputs = builder.sub(builder.extract_value(panels.shape, 1), size(1))
-        lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-        with cgutils.for_range(builder, n_inputs) as loop:
-            weights = weights_at(builder.add(loop.index, size(1)))
-            for number, total in zip(rows, sums, strict=True):
-                value = builder.load(item(inputs, 0, number, loop.index))
-                first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
-                spread = builder.shuffle_vector(first, first, lane_zero)
-                product = builder.call(multiply_add, [spread, weights, builder.load(total)])
-                builder.store(product, total)
-        for number, total in zip(rows, sums, strict=True):
-            target = builder.bitcast(item(out, 2, number, column), vector.as_pointer())
-            builder.store(builder.load(total), target, align=4)
-        return context.get_dummy_value()
-
-    @intrinsic
-    def product(_: Any, inputs: Any, panels: Any, out: Any, row: Any, panel: Any, at: Any) -> Any:
-        return types.void(inputs, panels, out, types.intp, types.intp, types.intp), codegen
-
-    return product
-
-
-_full_tile, _single_row = _tile_product(_TILE_ROWS), _tile_product(1)
-
-
-@kernel
-def _apply(inputs: Any, n_rows: int, panels: Any, out: Any, first_column: int) -> None:
-    """Write a layer's outputs from `first_column` on, and padding after them."""
-    tiled = n_rows - n_rows % _TILE_ROWS
-    for panel in range(len(panels)):
-        column = first_column + panel * LANES
-        for row in range(0, tiled, _TILE_ROWS):
-            _full_tile(inputs, panels, out, row, panel, column)
-        for row in range(tiled, n_rows):
-            _single_row(inputs, panels, out, row, panel, column)
-
-
-@kernel
 def forward(
+    X: np.ndarray,
+    mean: np.ndarray,
+    projection: np.ndarray,
+    hidden: np.ndarray,
+    units: np.ndarray,
+    output: np.ndarray,
+    n_projected: int,
+    gamma: float,
+    scores: np.ndarray,
+) -> None:
+    """Fill `scores` for the rows of `X`, by the formula in `hashdb.model.features.FeatureMap`."""
+    width = X.shape[1] + output.shape[1] + LANES * (len(hidden) + len(output) + 1)
+    room = np.empty((min(len(X), _BLOCK_ROWS), width), np.float32)
+    # The kernel reads through addresses, and is compiled for one kind of array.
+    X, mean = np.ascontiguousarray(X, np.float32), np.array(mean, np.float32)
+    _forward(X, mean, projection, hidden, units, output, n_projected, gamma, scores, room)
+
+
+@kernel
+def _forward(
     X: Any,
     mean: Any,
     projection: Any,
@@ -111,40 +69,102 @@ def forward(
     n_projected: int,
     gamma: float,
     scores: Any,
+    room: Any,
 ) -> None:
-    """Fill `scores` for the rows of `X`, by the formula in `hashdb.model.features.FeatureMap`."""
-    n_features = output.shape[1] - 1
-    block = min(len(X), _BLOCK_ROWS)
-    centred = np.empty((block, X.shape[1]), np.float32)
-    rectified = np.empty((block, len(hidden) * LANES), np.float32)
-    features = np.empty((block, n_features + LANES), np.float32)
-    outputs = np.empty((block, len(output) * LANES), np.float32)
-    left = np.intp(0)  # a literal 0 would compile _apply a second time
-    for start in range(0, len(X), _BLOCK_ROWS):
-        n_rows = min(_BLOCK_ROWS, len(X) - start)
+    """A row of `room` holds a vector's values at each stage, one stage after the other."""
+    favour_size()
+    n_inputs, n_hidden, n_features = X.shape[1], hidden.shape[0] * LANES, output.shape[1] - 1
+    centred, stride = address_of(room), 4 * room.shape[1]
+    rectified = centred + 4 * n_inputs
+    features = rectified + 4 * n_hidden
+    outputs = features + 4 * (n_features + LANES)
+    for start in range(0, X.shape[0], _BLOCK_ROWS):
+        n_rows = min(X.shape[0] - start, int64(_BLOCK_ROWS))
         for row in range(n_rows):
-            vector, target = X[start + row], centred[row]
-            for column in range(len(mean)):
-                target[column] = vector[column] - mean[column]
+            vector = address_of(X) + 4 * n_inputs * (start + row)
+            _subtract(vector, address_of(mean), centred + row * stride, n_inputs)
         if n_projected:
-            _apply(centred, n_rows, projection, features, left)
-            _apply(features, n_rows, hidden, rectified, left)
+            _apply(projection, centred, features, n_rows, stride)
+            _apply(hidden, features, rectified, n_rows, stride)
             for row in range(n_rows):
-                target = rectified[row]
-                for column in range(len(target)):
-                    target[column] = target[column] if target[column] > 0 else np.float32(0)
-            _apply(rectified if len(hidden) else features, n_rows, units, features, n_projected)
+                _rectify(rectified + row * stride, n_hidden)
+            inputs = rectified if n_hidden else features
+            _apply(units, inputs, features + 4 * n_projected, n_rows, stride)
             for row in range(n_rows):
-                _activate(features[row], n_projected, n_features, gamma)
-        _apply(features if n_projected else centred, n_rows, output, outputs, left)
+                _activate(features + row * stride, n_projected, n_features, gamma)
+        _apply(output, features if n_projected else centred, outputs, n_rows, stride)
         for row in range(n_rows):
-            for bit in range(scores.shape[1]):
-                scores[start + row, bit] = outputs[row, bit]
+            target = address_of(scores) + 4 * scores.shape[1] * (start + row)
+            copy_bytes(outputs + row * stride, target, 4 * scores.shape[1])
 
 
 @helper
-def _activate(features: Any, first: int, stop: int, gamma: float) -> None:
-    """Turn the sums in `features[first:stop]` into units. The projected vector precedes them."""
+def _apply(panels: Any, inputs: int, out: int, n_rows: int, stride: int) -> None:
+    """Write a layer's outputs for rows that lie `stride` bytes apart, and padding after them."""
+    favour_size()
+    n_inputs = panels.shape[1] - 1
+    for number in range(panels.shape[0]):
+        panel, row = address_of(panels) + 4 * LANES * (n_inputs + 1) * number, int64(0)
+        while row < n_rows:
+            source, target = inputs + row * stride, out + row * stride + 4 * LANES * number
+            if row + _TILE_ROWS <= n_rows:
+                row += _full_tile(panel, n_inputs, source, target, stride)
+            else:
+                row += _single_row(panel, n_inputs, source, target, stride)
+
+
+def _tile_product(n_rows: int) -> Any:
+    """An intrinsic that computes one panel's outputs for `n_rows` rows, and returns that count."""
+
+    def emit(builder: Any, panel: Any, n_inputs: Any, inputs: Any, out: Any, stride: Any) -> Any:
+        def row_at(address: Any, row: int, kind: Any) -> Any:
+            start = builder.add(address, builder.mul(stride, WORD(row)))
+            return builder.inttoptr(start, kind.as_pointer())
+
+        biases = row_at(panel, 0, _FLOATS)
+        sums = [cgutils.alloca_once_value(builder, _load(builder, biases)) for _ in range(n_rows)]
+        with cgutils.for_range(builder, n_inputs) as loop:
+            weights = _load(builder, builder.gep(biases, [builder.add(loop.index, WORD(1))]))
+            for row, total in enumerate(sums):
+                value = builder.load(builder.gep(row_at(inputs, row, _FLOAT), [loop.index]))
+                terms = broadcast(builder, value, LANES), weights, builder.load(total)
+                builder.store(call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *terms), total)
+        for row, total in enumerate(sums):
+            builder.store(builder.load(total), row_at(out, row, _FLOATS), align=4)
+        return WORD(n_rows)
+
+    @intrinsic
+    def product(_: Any, panel: Any, n_inputs: Any, inputs: Any, out: Any, stride: Any) -> Any:
+        return on_integers(emit, 5)
+
+    return product
+
+
+def _load(builder: Any, place: Any) -> Any:
+    return builder.load(place, align=4)
+
+
+_full_tile, _single_row = _tile_product(_TILE_ROWS), _tile_product(1)
+
+
+@helper
+def _subtract(left: int, right: int, out: int, count: int) -> None:
+    for column in range(count):
+        difference = pointer(left, np.float32)[column] - pointer(right, np.float32)[column]
+        pointer(out, np.float32)[column] = difference
+
+
+@helper
+def _rectify(address: int, count: int) -> None:
+    values = pointer(address, np.float32)
+    for column in range(count):
+        values[column] = values[column] if values[column] > 0 else np.float32(0)
+
+
+@helper
+def _activate(address: int, first: int, stop: int, gamma: float) -> None:
+    """Turn the sums from `first` to `stop` into units. The projected vector precedes them."""
+    features = pointer(address, np.float32)
     shift = 0.0
     for column in range(first if gamma else 0):
         shift += gamma * features[column] * features[column]

@@ -205,7 +205,7 @@ def _zone(writer: Writer, rows: range) -> bool:
     sample = np.linspace(tried[0], tried[-1], _SAMPLE_ROWS).astype(np.int64)
     if looks_clustered(read(read_codes, sample), n_bits):
         codes = read(read_code_range, tried.start, tried.stop)
-        n_parts, trial_blocks = try_zones(codes, rows.start, n_bits, len(rows) / len(tried))
+        n_parts, trial_blocks = try_zones(codes, rows.start, n_bits, header.n_rows / len(tried))
     if not n_parts:
         header.zones_tried = max(map(len, gaps(header, header.n_rows)), default=0)
         writer.commit()

@@ -12,10 +12,11 @@ import numpy as np
 
 from hashdb.data.arguments import Progress
 from hashdb.data.codes import as_words
-from hashdb.kernels.intrinsics import LANES, address_of, close_lanes, lowest_bit
+from hashdb.kernels.intrinsics import address_of, lowest_bit
 from hashdb.kernels.jit import kernel
 from hashdb.kernels.planes import parts
 from hashdb.kernels.threads import map_threads
+from hashdb.search.lanes import LANES, close_lanes
 
 _TASK_COMPARISONS = 1 << 22  # which also bounds the pairs that are held at once
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -98,9 +99,8 @@ def _compare(
             scratch[word] = planes[word, item]
         code = address_of(scratch)
         for first in range(item + 1, reach[item], LANES):
-            others = address_of(planes) + 4 * first
-            close = close_lanes(others, stride, code, n_words, radius, code + 4 * n_words)
-            close &= (1 << min(reach[item] - first, LANES)) - 1
+            others, count = address_of(planes) + 4 * first, reach[item] - first
+            close = close_lanes(others, count, stride, code, n_words, radius, code + 4 * n_words)
             while close:
                 other = first + lowest_bit(close)
                 close &= close - 1

@@ -10,6 +10,7 @@ from hashdb.kernels.intrinsics import (
     int64,
     lowest_bit,
     pointer,
+    popcount,
     record_at,
     take_ticket,
     words,
@@ -31,6 +32,8 @@ from hashdb.search.query import (
 from hashdb.search.tiles import first_close_tile
 
 _TICKET_TILES = 8 * BLOCK_TILES
+_WORDS = TILE_BYTES // 8
+_MANY_MARKS = 2  # in one word
 
 
 @kernel
@@ -84,12 +87,12 @@ def scan(
             if n_queries > 1:
                 fetched = plan.all_planes + 8 * slot * share
                 n_fetched = min(share, n_planes - slot * share)
-            tile = start
+            tile, word = start, int64(0)
             while tile < stop and tile * TILE_ROWS < query.limit:  # or k older rows are identical
                 # A tie at the cut-off loses to older rows, hence the subtraction of the row.
                 reach = ((query.limit - 1 - tile * TILE_ROWS) >> ROW_BITS) - query.base
                 invert = -int64(query.sign > 0)
-                tile += first_close_tile(
+                skipped = first_close_tile(
                     tiles + (tile - start) * tile_bytes,
                     stop - tile,
                     n_bits,
@@ -105,22 +108,10 @@ def scan(
                     fetched,
                     n_fetched,
                 )
-                if tile == stop:
-                    break
-                for word in range(TILE_BYTES // 8):
-                    close = words(digits + MARKS)[word]
-                    while close:
-                        lane = lowest_bit(close)
-                        close &= close - 1
-                        score, digit = int64(0), n_digits
-                        while digit:
-                            digit -= 1
-                            score += score + ((words(digits)[8 * digit + word] >> lane) & 1)
-                        row = tile * TILE_ROWS + 64 * word + lane
-                        key = (query.base + query.sign * score) << ROW_BITS | row
-                        if row < plan.n_rows and 0 <= key < query.limit and offer(query, key):
-                            keep_best(query, spare)
-                tile += 1
+                tile += skipped
+                if tile < stop:
+                    word = _offer_marked(query, plan, digits, tile, 0 if skipped else word, spare)
+                    tile += word == 0
         number += size
 
     written = int64(0)
@@ -135,6 +126,34 @@ def scan(
             words(address_of(rows))[written] = key & ROW_MASK
             written += 1
     return written
+
+
+@helper
+def _offer_marked(query: Any, plan: Any, digits: int, tile: int, word: int, spare: int) -> int:
+    """Offer the marked rows from a word of the marks on, and return 0.
+
+    While the cut-off falls fast, marking afresh is quicker than looking at each row. Then return
+    the word at which to go on.
+    """
+    favour_size()
+    cutoff = query.cutoff
+    while word < _WORDS:
+        close = words(digits + MARKS)[word]
+        if query.cutoff < cutoff and popcount(close) > _MANY_MARKS:
+            return word
+        while close:
+            lane = lowest_bit(close)
+            close &= close - 1
+            score, digit = int64(0), plan.n_digits
+            while digit:
+                digit -= 1
+                score += score + ((words(digits)[_WORDS * digit + word] >> lane) & 1)
+            row = tile * TILE_ROWS + 64 * word + lane
+            key = (query.base + query.sign * score) << ROW_BITS | row
+            if row < plan.n_rows and 0 <= key < query.limit and offer(query, key):
+                keep_best(query, spare)
+        word += 1
+    return int64(0)
 
 
 @helper

@@ -32,7 +32,7 @@ def try_zones(
 ) -> tuple[int, list[np.ndarray]]:
     """The number of parts that suits the codes and their zone blocks; 0 if zones do not pay.
 
-    The codes stand for `scale` times as many. Each part is another copy on disk, so one part is
+    The index has `scale` times as many rows. Each part is another copy on disk, so one part is
     kept if it is cheap to search, or if more would not halve the work.
     """
     probes = codes[np.linspace(0, len(codes) - 1, _PROBES).astype(np.int64)]
@@ -56,6 +56,6 @@ def try_zones(
         parted_work, parted_blocks = attempt(most_parts)
         if 2 * parted_work < work:
             n_parts, work, blocks = most_parts, parted_work, parted_blocks
-    # Zones skip a growing share of the rows as those get denser.
-    pays = work < min(0.5 * scale**0.5, 1) * flat + _CHEAP_WORK
+    # In a larger index, zones skip more rows, and a flat scan no longer runs from the cache.
+    pays = work < min(0.6 * scale**0.5, 1) * flat + _CHEAP_WORK
     return (n_parts, blocks) if pays else (0, [])

@@ -13,13 +13,12 @@ and the block's zones were formed on one of them. Only that part's bits count as
 
 from typing import Any
 
-from hashdb.kernels.intrinsics import LANES
 from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, parts
 
 MAX_ZONES = TILE_ROWS
 MAX_PARTS = 4
 STARTS_BYTES = 4 * MAX_ZONES + TILE_BYTES
-PADDING_BYTES = 4 * LANES  # the last zone is read past its end
+PADDING_BYTES = 128  # the last zone is read past its end
 
 
 def pack_kind(n_zones: int, part: int, n_parts: int) -> int:

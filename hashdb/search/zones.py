@@ -16,11 +16,9 @@ import numpy as np
 
 from hashdb.kernels.emit import favour_size
 from hashdb.kernels.intrinsics import (
-    LANES,
     add_planes,
     address_of,
     at_least,
-    close_lanes,
     int64,
     lowest_bit,
     pointer,
@@ -31,6 +29,7 @@ from hashdb.kernels.intrinsics import (
 )
 from hashdb.kernels.jit import helper, kernel
 from hashdb.kernels.planes import TILE_BYTES, code_planes, score_digits
+from hashdb.search.lanes import LANES, close_lanes, prefetch_range
 from hashdb.search.query import (
     MARKS,
     PLAN,
@@ -64,10 +63,11 @@ BLOCK = record(  # a row of the table of blocks; the bits that are 1, and 0, in 
 )
 _BLOCK_BYTES = BLOCK.itemsize
 _QUEUE = 2 * MAX_ZONES
-_AHEAD, _PREFETCH_BYTES = 8, 2048  # zones are prefetched this many turns early
+_AHEAD = 12  # zones are prefetched this many turns early
+_SHORT_QUEUE = 48  # levels with fewer zones are the near ones, where many zones hold hits
 _PATIENCE = 2  # a batch leaves the zones once they have lost this many budgets, net
 # Work is counted in rough nanoseconds.
-_ZONE_WORK, _WORD_WORK, _LOOK_WORK, _PLANE_WORK = 16, 3, 4, 3
+_ZONE_WORK, _WORD_WORK, _LOOK_WORK, _PLANE_WORK = 30, 6, 12, 6
 
 
 def block_table(addresses: np.ndarray, heads: np.ndarray, ranges: Any, n_bits: int) -> np.ndarray:
@@ -109,7 +109,8 @@ def visit_zones(
 
     zero = (address_of(scratch) + TILE_BYTES - 1) & -TILE_BYTES  # planes that hold the number 0
     # An opened block has a plane of the zones that were visited, and then their doubled bounds.
-    states, state_bytes = zero + MARKS, (n_digits + 2) * TILE_BYTES
+    state_bytes = (n_digits + 2) * TILE_BYTES
+    states = zero + state_bytes
     # Each level has a linked list of the blocks that are due then. A link is three words: the
     # next link, the block's row in the table, and its state, or 0 if it is not opened yet.
     links = states + n_blocks * state_bytes
@@ -117,7 +118,7 @@ def visit_zones(
     queue = lists + 8 * (n_bits + 1)
     planes = queue + 24 * _QUEUE
     code = planes + 8 * n_bits
-    for word in range(MARKS // 8):
+    for word in range(state_bytes // 8):
         words(zero)[word] = 0
 
     total, credit = int64(0), _PATIENCE * budget
@@ -217,16 +218,19 @@ def _list_planes(code: int, n_bits: int, mask: int, planes: int) -> int:
 def _enqueue(entry: int, marks: int, seen: int, queue: int, queued: int) -> int:
     """Queue each marked zone of a block that was not seen yet. Returns the queue's length."""
     favour_size()
-    starts = record_at(entry, BLOCK).starts
+    starts, fresh, filled = record_at(entry, BLOCK).starts, words(marks), int64(0)
     for word in range(TILE_BYTES // 8):
-        fresh = words(marks)[word] & ~words(seen)[word]
-        words(seen)[word] |= fresh
-        while fresh:
-            start = starts + 4 * (64 * word + lowest_bit(fresh))
-            fresh &= fresh - 1
-            prefetch(start)
-            words(queue)[3 * queued], words(queue)[3 * queued + 1] = entry, start
-            queued += 1
+        fresh[word] &= ~words(seen)[word]
+        words(seen)[word] |= fresh[word]
+        filled |= int64(fresh[word] != 0) << word
+    while filled:  # one loop over all words, because each loop's end is mispredicted
+        word = lowest_bit(filled)
+        start = starts + 4 * (64 * word + lowest_bit(fresh[word]))
+        fresh[word] &= fresh[word] - 1
+        filled &= filled - int64(fresh[word] == 0)
+        prefetch(start)
+        words(queue)[3 * queued], words(queue)[3 * queued + 1] = entry, start
+        queued += 1
     return queued
 
 
@@ -254,11 +258,12 @@ def _scan_queue(
             start = int64(pointer(turn[1], np.uint32)[0])
             size = turn[2] = int64(pointer(turn[1], np.uint32)[1]) - start
             zone = turn[1] = record_at(turn[0], BLOCK).zones + 4 * (n_words + 1) * start
-            read = 4 * (n_words - 1) * size + 4 * ((size + LANES - 1) & -LANES)
-            line, end = zone & -64, zone + min(read, int64(_PREFETCH_BYTES))
-            while line < end:
-                prefetch(line)
-                line += 64
+            n_columns = n_words + int64(queued < _SHORT_QUEUE)  # with the row numbers
+            if size <= LANES:
+                prefetch_range(zone, 4 * (n_columns * size + (-size & 15)))  # whole chunks are read
+            else:
+                for column in range(n_columns):
+                    prefetch_range(zone + 4 * column * size, 4 * size)
         if position < 0:
             continue
         turn = words(queue + 24 * position)
@@ -267,13 +272,13 @@ def _scan_queue(
         first = int64(0)
         while first < size:
             cutoff = query.cutoff
-            if first >= 4 * LANES:  # many rows with the same bits, of which the oldest win ties
+            if first >= 2 * LANES:  # many rows with the same bits, of which the oldest win ties
                 cutoff = (query.limit - 1 - int64(rows[first])) >> ROW_BITS
                 if cutoff < level:
                     break
             work += _WORD_WORK * n_words
-            close = close_lanes(zone + 4 * first, 4 * size, code, n_words, cutoff, distances)
-            close &= (1 << min(size - first, int64(LANES))) - 1
+            lanes = zone + 4 * first
+            close = close_lanes(lanes, size - first, 4 * size, code, n_words, cutoff, distances)
             while close:
                 lane = lowest_bit(close)
                 close &= close - 1
@@ -284,7 +289,7 @@ def _scan_queue(
                     key < query.limit
                     and block.first_row <= row < block.stop_row
                     and (not plan.allowed or (words(plan.allowed)[row >> 6] >> (row & 63)) & 1)
-                    and _belongs(block, zone + 4 * (first + lane), size, code, n_words)
+                    and _belongs(block, lanes + 4 * lane, size, code, n_words)
                     and offer(query, key)
                 ):
                     keep_best(query, spare)
