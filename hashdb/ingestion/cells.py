@@ -17,7 +17,7 @@ from hashdb.ingestion.table import BadRow
 # Only spellings that a number would be written in count as one: 007 and +4420 are text.
 _INTEGER = r"0|-?[1-9]\d{0,18}"
 _WHOLE = r"(0|-?[1-9]\d{0,14})(\.0+)?|-?\d\.0{18}e\+00|-?\d\.\d0{17}e\+01|\d\.\d\d0{16}e\+02"
-_FLOAT = r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)"  # noqa: E501
+_FLOAT = r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)"
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 _PATTERNS = {
     "bool": "(?i:true|false)",

@@ -40,7 +40,7 @@ def search_close(
         """Pairs of positions, and the positions that may have more close rows than k."""
         queries = read_vectors(view, rows[some])
         arguments = (k, metric, DEFAULT_RECALL, allowed, len(rows), threads)
-        found, distances, _ = nearest_vectors(view, queries, *arguments)
+        found, (distances, _) = nearest_vectors(view, queries, *arguments)
         found, close = rows.searchsorted(found), distances <= np.float32(min(furthest, 3e38))
         if metric == "cosine":  # a zero vector has no direction to share
             close &= queries.any(axis=1)[:, None]

@@ -15,7 +15,7 @@ from hashdb.errors import argument
 from hashdb.model.encoder import Encoder
 from hashdb.operations.get import count_rows, require_rows, selected_rows
 from hashdb.operations.hamming import codes_within, nearest_codes
-from hashdb.operations.neighbours import nearest_vectors, query_vectors
+from hashdb.operations.neighbours import search_vectors
 from hashdb.operations.rerank import reorder
 from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
 from hashdb.store.codes import read_codes
@@ -83,11 +83,10 @@ def search(view: View, request: Request, threads: int) -> SearchResult | list[Se
     if order.metric == HAMMING:
         found, single = _by_codes(view, Q, codes, wanted, order, allowed, n_allowed, threads)
     else:
-        vectors, single = query_vectors(view, Q)
-        hits = nearest_vectors(
-            view, vectors, wanted, order.metric, recall, allowed, n_allowed, threads
+        rows, shown, single = search_vectors(
+            view, Q, wanted, order.metric, recall, allowed, n_allowed, threads
         )
-        found = _Found(*hits)
+        found = _Found(rows, shown[0], shown[1])
     if own is None and within is None:
         return _result(view, *found, include, single)
     kept = np.ones(found.rows.shape, bool) if own is None else found.rows != own[:, None]

@@ -9,6 +9,7 @@ from hashdb.data.codes import code_bytes
 from hashdb.data.column import kind_of
 from hashdb.data.filters import LABEL_FIELD, has_value, is_one_of
 from hashdb.operations.get import count_rows, sample_rows
+from hashdb.operations.neighbours import describe_cells
 from hashdb.operations.stored_model import read_model
 from hashdb.quality.health import HEALTH_ROWS, code_health
 from hashdb.store.codes import read_codes
@@ -48,6 +49,7 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         },
         "unseen_label_rows": _unseen_label_rows(view, model.classes) if model else 0,
         "zoned_rows": header.zoned_rows,
+        "cells": describe_cells(view),
         "format_version": header.version,
         "file_bytes": file_bytes,
         "bytes": dict(parts),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hashdb.store.blocks import corrupt
+from hashdb.store.flags import bitmap_rows
 from hashdb.store.header import CELLS, Header
 from hashdb.store.snapshot import View
 from hashdb.store.writer import Writer
@@ -68,6 +69,17 @@ def set_parts(writer: Writer, parts: list[Part]) -> None:
 def drop_parts(writer: Writer) -> None:
     """Drop all parts. Searches are exact until new ones are built."""
     set_parts(writer, [])
+
+
+def live_rows(live: np.ndarray, start: int, stop: int, most: int) -> np.ndarray:
+    """The first `most` rows from `start` up to `stop` that are set in a bitmap."""
+    pieces, found, step = [np.empty(0, np.int64)], 0, min((stop - start) // 64 + 2, 1 << 14)
+    for word in range(start >> 6, (stop + 63) >> 6, step):
+        rows = bitmap_rows(live, word, step)
+        pieces.append(rows[(rows >= start) & (rows < stop)])
+        if (found := found + len(pieces[-1])) >= most:
+            break
+    return np.concatenate(pieces)[:most]
 
 
 def put_bytes(writer: Writer, name: str, data: bytes) -> None:

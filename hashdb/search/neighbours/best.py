@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import pointer, prefetch, words
+from hashdb.kernels.intrinsics import pointer, prefetch, record_at, words
 from hashdb.kernels.jit import helper, inlined
 from hashdb.search.neighbours.costs import exact_cost
-from hashdb.search.neighbours.state import PLAN, SHELF, locate, record_at, stall
+from hashdb.search.neighbours.state import PLAN, SHELF, locate, stall
 
 PAIR_BYTES = 16
 _MOST_PREFETCHED = 4096
@@ -19,7 +19,7 @@ _MOST_PREFETCHED = 4096
 @inlined
 def pending_room(k: int) -> int:
     """How many pending rows a query collects before it measures them."""
-    return 8 * k + 64
+    return 4 * k + 64
 
 
 @inlined
@@ -74,19 +74,16 @@ def note_upper(call: Any, query: Any, upper: float) -> None:
 
 
 @helper
-def offer(call: Any, query: Any, record: int, row: int) -> float:
-    """Measure a row's kept vector, and keep the row if it is among the best. Returns its cost."""
+def offer(call: Any, query: Any, record: int, row: int) -> None:
+    """Measure a row's kept vector, and keep the row if it is among the best."""
     plan = record_at(call.plan, PLAN)
     cost = exact_cost(
         plan.metric, plan.vector_type, record, query.vector, plan.n_features, query.length
     )
-    if cost <= query.floor:
-        return np.inf
-    if cost <= query.bound:
+    if query.floor < cost and (query.n_hits < call.k or cost <= query.bound):
         query.n_hits = push(query.hits, query.n_hits, call.k, cost, row)
         if query.n_hits == call.k:
             query.bound = min(query.bound, pointer(query.hits, np.float64)[0])
-    return cost
 
 
 @helper

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from hashdb.kernels.intrinsics import lowest_bit, words
+from hashdb.kernels.intrinsics import lowest_bit, record_at, words
 from hashdb.kernels.jit import helper
 from hashdb.search.neighbours.best import offer, prefetch_item
-from hashdb.search.neighbours.state import PLAN, QUERY, locate, record_at, stall
+from hashdb.search.neighbours.state import PLAN, QUERY, QUERY_BYTES, locate, stall
 
 RUN_ROWS = 64
-QUERY_BYTES = QUERY.itemsize
 
 
 @helper

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import words
-from hashdb.kernels.jit import inlined, intrinsic
+from hashdb.kernels.intrinsics import record_at, words
+from hashdb.kernels.jit import inlined
 
 L2, COSINE, IP = range(3)  # positions in VECTOR_METRICS
 FLOAT32, FLOAT16, INT8 = range(3)  # positions in VECTOR_TYPES
@@ -25,12 +25,28 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 # to the caller.
 SHELF = _record("table item_bytes block_items key")
 
+# An int8 matrix with a float32 scale for each row; see `products`.
+MATRIX = _record("values scales n_rows width")
+
+# How a part sees vectors; see `space`. It is `complete` if projecting loses nothing.
+SPACE = _record("normalises n_features mean basis complete", "scale")
+
+# A part, with the settings for one recall. `rows` and `slots` are addresses of int32 tables from
+# slots to rows and back, both counted from `start`, with -1 for none; they are 0 if slots and rows
+# run in step. `lengths`, `lows` and `highs` give each cell's squared centre and the range of its
+# own rows' distances from it. A search of it is `exact`, or else uses `cosine` and `margin`.
+PART = _record(
+    "start stop rows slots space sketches cells n_cells centres lengths lows highs exact",
+    "cosine margin",
+)
+
 # What is searched. Rows from `first_flat` on belong to none of the `n_parts` parts.
-PLAN = _record("metric vector_type n_features n_rows first_flat vectors n_parts")
+PLAN = _record("metric vector_type n_features n_rows first_flat vectors n_parts most_cells")
 
 # One call of the kernel: its plan, the bitmap of rows that may be returned (or 0 for all), scratch
-# memory, and a list of the keys of the unverified blocks that it needed.
-CALL = _record("plan allowed k scratch missing n_missing missing_room")
+# memory, and a list of the keys of the unverified blocks that it needed. `flat_work` is what it
+# takes to compare a query with all allowed rows of the current part.
+CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work")
 
 # One query.
 # - `vector` is the address of its float32 values, and `length` their squared length.
@@ -39,22 +55,17 @@ CALL = _record("plan allowed k scratch missing n_missing missing_room")
 # - `uppers` is a heap of the lowest upper bounds in the current part, and `local` is the k-th.
 # - No row whose cost is above `bound` is among the best k. Costs up to `floor` are ignored.
 # - It is `stalled` once it has needed an unverified block. The caller then starts it again.
-# The other fields describe it in the current part; see `parts` and `rounds`.
+# - `work` estimates the nanoseconds that it has taken in the current part.
+# In the current part's space it is `placed`, with the length `size`, and `projected`, which leaves
+# the length `outside`. A cost c there stands for the true cost `offset + factor * c`.
+# - `cells` lists the cells that it may still visit, and `survivors` the slots that they let pass.
+# - `seen` remembers most slots that were compared. It is `flat` if it must compare them all.
 QUERY = _record(
     "vector hits n_hits pending n_pending uppers n_uppers stalled work "
-    "placed projected seen survivors n_survivors cells n_cells flat",
-    "length floor bound local offset factor size outside done reach",
+    "placed projected seen survivors n_survivors cells cell_keys n_cells flat",
+    "length floor bound local offset factor size outside",
 )
-
-
-@intrinsic
-def record_at(_: Any, address: Any, dtype: Any) -> Any:
-    """The record of one of this module's types that lies at an address."""
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(dtype.dtype))
-
-    return dtype.dtype(address, dtype), emit
+QUERY_BYTES, PART_BYTES = QUERY.itemsize, PART.itemsize
 
 
 @inlined
