@@ -8,8 +8,10 @@ import numpy as np
 
 from hashdb.data.arguments import Progress
 from hashdb.index import HashIndex
+from hashdb.operations.neighbours import EXACT_ROWS
 
 _SMALL_ROWS = 600
+_CELL_ROWS = EXACT_ROWS + 8
 _ZONED_ROWS = 70_000  # an index of codes gets zones from 65,536 rows on
 _FEATURES = 16
 
@@ -31,7 +33,7 @@ def warmup(*, progress: Progress | None = None) -> None:
     OSError
         If the system's temporary folder cannot be written.
     """
-    steps = (_vectors, _labelled, _codes, _solvers)
+    steps = (_vectors, _cells, _labelled, _codes, _solvers)
     with TemporaryDirectory(prefix="hashdb-warmup-") as folder:
         for done, step in enumerate(steps):
             if progress:
@@ -56,6 +58,16 @@ def _vectors(folder: Path) -> None:
                 index.search(X[:2], metric=metric)
             index.duplicates(confirm=1.0, pairs=True, distances=True)
             index.duplicates(confirm=1.0)
+
+
+def _cells(folder: Path) -> None:
+    X = _data(_CELL_ROWS)[0]
+    with HashIndex.create(folder) as index:
+        index.add(X)
+        index.optimize()
+        index.search(X[0])
+        index.search(X[:100])
+        index.duplicates(confirm=1.0)
 
 
 def _labelled(folder: Path) -> None:
