@@ -310,9 +310,7 @@ class HashIndex:
         asks_for_codes = bool(options) or any(one is not None for one in (labels, n_bits, model))
         metric = default_metric(metric, keep_vectors, asks_for_codes)
         blank = first_header(None, DEFAULT_BITS, keep_vectors, metric)
-        batch = add.parse_batch(
-            blank, X, None, ids, labels, metadata, unlabeled, *_given(documents)
-        )
+        batch = add.parse_batch(blank, X, None, ids, labels, metadata, unlabeled, documents)
         batch.require_distinct_ids()
         encoder = fit_model(batch, model, n_bits, progress, options)
         settings: dict[str, Any] = {
@@ -982,7 +980,7 @@ class HashIndex:
         array([0, 1])
         1
         """
-        arguments = (X, codes, ids, labels, metadata, unlabeled, *_given(documents))
+        arguments = (X, codes, ids, labels, metadata, unlabeled, documents)
         return self._insert(add.parse_batch, arguments, False, checkpoint, progress, defer)
 
     def upsert(
@@ -1034,7 +1032,7 @@ class HashIndex:
         """
         if ids is None:
             raise ValueError("upsert needs ids=; use add for automatic ids")
-        arguments = (X, codes, ids, labels, metadata, unlabeled, *_given(documents))
+        arguments = (X, codes, ids, labels, metadata, unlabeled, documents)
         return self._insert(add.parse_batch, arguments, True, checkpoint, progress, defer)
 
     def add_rows(
@@ -1107,7 +1105,7 @@ class HashIndex:
         with self._writing() as writer:
             if checkpoint is not None:
                 write_checkpoint(writer, checkpoint)
-            update.update(writer, ids, labels, metadata, unlabeled, *_given(documents))
+            update.update(writer, ids, labels, metadata, unlabeled, documents)
             writer.commit()
             organise(writer, self._threads)
 
@@ -1296,10 +1294,7 @@ class HashIndex:
             If a block that it would rewrite is damaged. The damage is not copied.
         """
         with self._writing() as writer:
-            if writer.header.n_deleted:
-                optimize.reclaim(writer, progress)
-                writer.commit()
-            organise(writer, self._threads, thorough=True, progress=progress)
+            optimize.optimize(writer, self._threads, progress)
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify everything that is stored, while the index stays in use.
@@ -1377,7 +1372,7 @@ class HashIndex:
         with self._writing() as writer:
             if checkpoint is not None:
                 write_checkpoint(writer, checkpoint)
-            count = delete.delete(writer, ids, where, *_given(known or None))
+            count = delete.delete(writer, ids, where, known)
             if count or checkpoint is not None:
                 writer.commit()
                 organise(writer, self._threads)
@@ -1405,10 +1400,6 @@ class HashIndex:
 
     def _writing(self) -> AbstractContextManager[Writer]:
         return self._writable_database().writing(Writer)
-
-
-def _given(documents: Any) -> tuple[Any, ...]:
-    return () if documents is None else (documents,)
 
 
 def _absolute(path: PathLike) -> Path:

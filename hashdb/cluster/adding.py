@@ -17,7 +17,8 @@ from hashdb.cluster.state import State, read_state
 from hashdb.cluster.tasks import Task, submit
 from hashdb.cluster.writing import Write
 from hashdb.data.arguments import Progress
-from hashdb.data.row_fields import Field, last_occurrences
+from hashdb.data.metadata import Field
+from hashdb.data.row_fields import last_occurrences
 from hashdb.data.vectors import Vectors
 from hashdb.kernels.threads import core_count
 from hashdb.model.encoder import Encoder

@@ -1,5 +1,6 @@
 """Users' labels in one form, for the store, the learners and the metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.arguments import as_column, brief
-from hashdb.data.column import DTYPES, Values, is_missing, parse_values
+from hashdb.data.column import DTYPES, Values, is_missing, join_values, parse_values
 
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
@@ -37,13 +38,37 @@ class Labels:
         indptr = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=n))])
         return cls(values.kind if len(data) else None, classes, indptr, indices, multi)
 
+    @classmethod
+    def of_one(cls, value: Values) -> Labels:
+        """Like `from_pairs` for one row with one label or none, and much faster."""
+        count = value.present.item()
+        kind, indptr = value.kind if count else None, np.array([0, count])
+        return cls(kind, value.data[:count], indptr, indptr[:count], False)
+
+    @classmethod
+    def concatenate(cls, pieces: Sequence[tuple[Labels | None, int]]) -> Labels | None:
+        """Join pieces, each given as its labels, if it has any, and its number of rows."""
+        owners, values, start, multi, kind = [], [], 0, False, None
+        for labels, n_rows in pieces:
+            if labels is not None:
+                flat, kind = labels.classes[labels.indices], kind or labels.kind
+                owners.append(start + np.repeat(np.arange(n_rows), labels.counts))
+                values.append(
+                    Values(labels.kind, flat, np.ones(len(flat), bool)).as_kind(kind, "labels")
+                )
+                multi |= labels.multi
+            start += n_rows
+        if not values:
+            return None
+        return cls.from_pairs(start, np.concatenate(owners), join_values(values), multi)
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
     @property
     def counts(self) -> np.ndarray:
         """How many labels each row has."""
-        return np.diff(self.indptr)
+        return self.indptr[1:] - self.indptr[:-1]
 
     def take(self, rows: np.ndarray) -> Labels:
         """The labels of some rows, with the same class numbers."""

@@ -1,6 +1,6 @@
 """`add` and `upsert`: check a batch of new rows, encode it and append it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,31 +8,30 @@ import numpy as np
 
 from hashdb.data.arguments import Progress, brief
 from hashdb.data.codes import parse_codes
-from hashdb.data.column import INT64_MAX, Values
+from hashdb.data.column import INT64_MAX, Values, common_kind
 from hashdb.data.labels import Labels
-from hashdb.data.results import Rows
+from hashdb.data.metadata import MAX_COLUMNS, Field, column_kind, parse_metadata
+from hashdb.data.results import Rows, take_documents
 from hashdb.data.row_fields import (
-    MAX_COLUMNS,
-    Field,
+    is_scalar,
     last_occurrences,
-    parse_metadata,
+    parse_documents,
     parse_new_ids,
     parse_row_labels,
 )
 from hashdb.data.vectors import Vectors, parse_vectors
-from hashdb.errors import DuplicateIdError
+from hashdb.errors import DuplicateIdError, argument
 from hashdb.kernels.threads import map_threads
 from hashdb.model.encoder import TASK_ROWS, Encoder
 from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
-from hashdb.store.columns import read_column, write_column
-from hashdb.store.flags import live_bitmap
-from hashdb.store.header import METADATA, Header
+from hashdb.store import rows as stored_rows
+from hashdb.store.header import Header
 from hashdb.store.ids import NOT_FOUND, find_rows
-from hashdb.store.rows import append_rows, chunk_rows, delete_rows, row_chunks
+from hashdb.store.rows import append_rows, chunk_rows, delete_rows
 from hashdb.store.writer import Writer
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class NewRows:
     """New rows, checked as far as is possible without encoding them."""
 
@@ -45,6 +44,23 @@ class NewRows:
     kept: np.ndarray | None  # the rows to store, if some ids repeat
     trained: np.ndarray | None = None  # which rows trained the model, where no vector can tell
     model_digest: str | None = None  # of the model that made the codes, if that is known
+    documents: list[str | None] | None = None
+
+    def take(self, positions: np.ndarray) -> NewRows:
+        """Some of the rows, without their vectors."""
+        ids = None if self.ids is None else self.ids[positions]
+        return NewRows(
+            len(positions),
+            None,
+            None if self.codes is None else self.codes[positions],
+            ids,
+            None if self.labels is None else self.labels.take(positions),
+            {name: field.take(positions) for name, field in self.fields.items()},
+            None if ids is None else last_occurrences(ids),
+            None if self.trained is None else self.trained[positions],
+            self.model_digest,
+            take_documents(self.documents, positions),
+        )
 
     def require_distinct_ids(self) -> None:
         if self.ids is not None and self.kept is not None:
@@ -53,25 +69,41 @@ class NewRows:
 
 
 def parse_batch(
-    header: Header, X: Any, codes: Any, ids: Any, labels: Any, metadata: Any, unlabeled: Any
+    header: Header,
+    X: Any,
+    codes: Any,
+    ids: Any,
+    labels: Any,
+    metadata: Any,
+    unlabeled: Any,
+    documents: Any = None,
 ) -> NewRows:
+    """Check the arguments of `add`."""
     if X is None and codes is None:
-        raise ValueError("pass vectors as X, or ready-made codes as codes=")
-    if X is None and header.keep_vectors:
-        raise ValueError("this index keeps vectors, so every row needs its vector in X")
-    if X is not None and codes is not None and not header.keep_vectors:
-        raise ValueError("pass either vectors as X or codes=, not both")
+        raise ValueError(f"pass vectors as X, or ready-made codes as {argument('codes')}")
     vectors, single = (None, False) if X is None else parse_vectors(X, header.n_features or None)
     if codes is not None:
         require_codes(header)
         codes, single = parse_codes(codes, header.n_bits, header.original_bits)
     size = len(codes) if vectors is None else len(vectors)
+    if X is None and header.keep_vectors and size:
+        raise ValueError("this index keeps vectors, so every row needs its vector in X")
+    if X is not None and codes is not None and not header.keep_vectors:
+        raise ValueError(f"pass either vectors as X or {argument('codes')}, not both")
     if codes is not None and len(codes) != size:
         raise ValueError(f"got {len(codes)} codes for {size} vectors")
+    is_one_row = single and (ids is None or is_scalar(ids))
     ids = None if ids is None else parse_new_ids(ids, header.id_kind, size)
-    labels = parse_row_labels(labels, size, single, unlabeled)
-    kept = None if ids is None else last_occurrences(ids)
-    return NewRows(size, vectors, codes, ids, labels, parse_metadata(metadata, size), kept)
+    return NewRows(
+        size,
+        vectors,
+        codes,
+        ids,
+        parse_row_labels(labels, size, single, unlabeled),
+        parse_metadata(metadata, size, is_one_row),
+        None if ids is None or size < 2 else last_occurrences(ids),
+        documents=parse_documents(documents, size),
+    )
 
 
 def parse_rows(header: Header, rows: Rows) -> NewRows:
@@ -80,7 +112,11 @@ def parse_rows(header: Header, rows: Rows) -> NewRows:
         raise TypeError(f"add_rows takes Rows, as get and batches give, got {brief(rows)}")
     vectors = rows.vectors if header.keep_vectors else None
     codes = rows.codes if header.n_bits and rows.codes.shape[1] else None
-    batch = parse_batch(header, vectors, codes, rows.ids, rows.label_sets, None, None)
+    if not len(rows):
+        vectors, codes = [], None
+    batch = parse_batch(
+        header, vectors, codes, rows.ids, rows.label_sets, None, None, rows.documents
+    )
     fields = {name: Field(values, None) for name, values in rows.columns.items()}
     return replace(batch, fields=fields, trained=rows.trained, model_digest=rows.model_digest)
 
@@ -90,65 +126,65 @@ def insert(
 ) -> np.ndarray:
     """Append a batch and return its ids. With `upsert`, rows that have those ids go."""
     header, read = writer.header, writer.database.read
+    ids = next_ids(header, batch.size) if batch.ids is None else batch.ids
+    fit_columns(header, batch.fields, batch.labels)
+    if not batch.size:
+        return ids
     model = read(lambda view: view.once(read_model))
-    if batch.size and model is not None and batch.model_digest not in (None, model.digest):
+    if model is not None and batch.model_digest not in (None, model.digest):
         raise ValueError("the rows' codes come from another model; add their vectors instead")
     if batch.vectors is not None and batch.codes is None and header.n_bits:
         require_model(model)
     if batch.vectors is not None and model is not None:
         model.parse(batch.vectors)
-    if batch.vectors is not None and header.keep_vectors and batch.size:
+    if batch.vectors is not None and header.keep_vectors:
         header.n_features = batch.vectors.n_features
-    ids = next_ids(header, batch.size) if batch.ids is None else batch.ids
     if not upsert:
         batch.require_distinct_ids()
-    stored = read(find_rows, ids) if batch.ids is not None else ids[:0]
-    replaced = np.unique(stored[stored != NOT_FOUND])
-    if len(replaced) and not upsert:
-        taken = brief(ids[(stored != NOT_FOUND).argmax()])
-        raise DuplicateIdError(f"id {taken} is already stored; nothing was added. Use upsert")
-    columns = fit_columns(writer, batch.fields, batch.labels)
-    delete_rows(writer, replaced)
-    append_rows(writer, encoded_rows(header, batch, ids, columns, model, threads, progress))
+    if batch.ids is not None:
+        stored = read(find_rows, ids)
+        replaced = stored[stored != NOT_FOUND]
+        if len(replaced) and not upsert:
+            taken = brief(ids[(stored != NOT_FOUND).argmax()])
+            raise DuplicateIdError(f"id {taken} is already stored; nothing was added. Use upsert")
+        delete_rows(writer, replaced if len(replaced) < 2 else np.unique(replaced))
+    columns = {name: field.values for name, field in batch.fields.items()}
+    chunks = encoded_rows(header, batch, ids, columns, model, threads, progress)
+    append_rows(writer, chunks, batch.size <= stored_rows.SMALL_APPEND)
+    writer.appended += batch.size
     return ids
 
 
 def next_ids(header: Header, count: int) -> np.ndarray:
+    """The automatic ids of `count` new rows."""
     if header.id_kind == "text" and count:
-        raise ValueError("this index has text ids, so every row needs one in ids=")
-    if header.next_id + count > INT64_MAX + 1:
-        raise ValueError(f"automatic ids would pass {INT64_MAX}; pass ids=")
+        raise ValueError(f"this index has text ids, so every row needs one in {argument('ids')}")
+    require_id_room(header.next_id, count)
     return np.arange(count) + min(header.next_id, INT64_MAX)
 
 
-def fit_columns(
-    writer: Writer, fields: dict[str, Field], labels: Labels | None
-) -> dict[str, Values]:
-    """Bring new values and the stored columns to one kind each, or refuse."""
-    header, columns = writer.header, {}
-    if labels is not None and header.label_kind:
-        labels.slot(0).as_kind(header.label_kind, "the index's label column")
-    if len(header.columns.keys() | fields.keys()) > MAX_COLUMNS:
-        raise ValueError(f"an index has at most {MAX_COLUMNS} metadata columns")
-    for name, (values, _) in fields.items():
-        kind = header.columns.get(name) or values.kind
-        if (kind, values.kind) == ("int", "float"):
-            kind = "float"
-            _widen(writer, name)
-        header.columns[name] = kind
-        columns[name] = values.as_kind(kind, f"column {brief(name)}")
-    return columns
+def require_id_room(first: int, count: int) -> None:
+    if first + count > INT64_MAX + 1:
+        raise ValueError(f"automatic ids would pass {INT64_MAX}; pass {argument('ids')}")
 
 
-def _widen(writer: Writer, name: str) -> None:
-    """Rewrite an int column as floats."""
-    read = writer.database.read
-    writer.drop(METADATA + name)
-    for rows in row_chunks(read(lambda view: view.once(live_bitmap)), chunk_rows(writer.header)):
-        values = read(read_column, METADATA + name, "int", rows)
-        write_column(
-            writer, METADATA + name, rows, values.as_kind("float", f"column {brief(name)}")
+def require_column_room(names: Collection[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(
+            f"an index has at most {MAX_COLUMNS} metadata columns; put keys that vary from row "
+            "to row inside a dict"
         )
+
+
+def fit_columns(header: Header, fields: dict[str, Field], labels: Labels | None) -> None:
+    """Enter new columns and their kinds in the header. Refuses labels of another kind."""
+    if labels is not None and header.label_kind not in (None, labels.kind):
+        labels.slot(0).as_kind(header.label_kind, "the index's label column")
+    for name, (values, _) in fields.items():
+        known = header.columns.get(name)
+        if known is None or known != values.kind:
+            header.columns[name] = common_kind([known, column_kind(values)])
+    require_column_room(header.columns)
 
 
 def _read(batch: NewRows, rows: np.ndarray) -> np.ndarray:
@@ -158,15 +194,17 @@ def _read(batch: NewRows, rows: np.ndarray) -> np.ndarray:
 
 
 def _encode(
-    batch: NewRows, rows: np.ndarray, model: Encoder, threads: int
+    read: Callable[[slice], np.ndarray], n_rows: int, model: Encoder, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Codes and trained flags. A thread does all there is to do on a piece while it is in cache."""
 
     def piece(start: int) -> tuple[np.ndarray, np.ndarray]:
-        vectors = _read(batch, rows[start : start + TASK_ROWS])
+        vectors = read(slice(start, start + TASK_ROWS))
         return model.encode(vectors, threads=1), model.trained_on(vectors)
 
-    codes, trained = zip(*map_threads(piece, range(0, len(rows), TASK_ROWS), threads), strict=True)
+    if n_rows <= TASK_ROWS:
+        return piece(0)
+    codes, trained = zip(*map_threads(piece, range(0, n_rows, TASK_ROWS), threads), strict=True)
     return np.concatenate(codes), np.concatenate(trained)
 
 
@@ -181,29 +219,39 @@ def encoded_rows(
 ) -> Iterator[Rows]:
     """Read and encode a batch a bounded piece at a time."""
     total = batch.size if batch.kept is None else len(batch.kept)
-    step = chunk_rows(header, 0 if batch.vectors is None else batch.vectors.n_features)
+    n_features = 0 if batch.vectors is None else batch.vectors.n_features
+    step = chunk_rows(header, n_features) if total > 1 else 1
     for start in range(0, total, step):
         stop = min(start + step, total)
         rows = np.arange(start, stop) if batch.kept is None else batch.kept[start:stop]
-        vectors = None
-        trained = np.zeros(len(rows), bool) if batch.trained is None else batch.trained[rows]
-        if batch.vectors is not None and header.keep_vectors:
-            vectors = _read(batch, rows)
-        if not header.n_bits:
-            codes = np.empty((len(rows), 0), np.uint8)
-        elif batch.codes is None:
-            codes, trained = _encode(batch, rows, require_model(model), threads)
-        else:
-            codes = current_codes(batch.codes.take(rows, axis=0), header, rows)
-            if vectors is not None and model is not None:
-                trained = model.trained_on(vectors)
-        yield Rows(
-            ids[rows],
-            codes,
-            None if batch.labels is None else batch.labels.take(rows),
-            {name: values[rows] for name, values in columns.items()},
-            vectors,
-            trained,
-        )
+        codes, vectors, trained = _encode_chunk(header, batch, rows, model, threads)
+        chunk = Rows(ids, codes, batch.labels, columns, vectors, trained, None, batch.documents)
+        if len(rows) < batch.size:
+            own = slice(start, stop) if batch.kept is None else rows
+            chunk.ids, chunk.documents = ids[own], take_documents(batch.documents, rows)
+            chunk.label_sets = None if batch.labels is None else batch.labels.take(rows)
+            chunk.columns = {name: values[own] for name, values in columns.items()}
+        yield chunk
         if progress:
             progress("adding", stop, total)
+
+
+def _encode_chunk(
+    header: Header, batch: NewRows, rows: np.ndarray, model: Encoder | None, threads: int
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """Some rows' codes, their vectors if the index keeps them, and their trained flags."""
+    kept = _read(batch, rows) if batch.vectors is not None and header.keep_vectors else None
+    trained = np.zeros(len(rows), bool) if batch.trained is None else batch.trained[rows]
+
+    def read(piece: slice) -> np.ndarray:
+        return _read(batch, rows[piece]) if kept is None else kept[piece]
+
+    if not header.n_bits:
+        codes = np.empty((len(rows), 0), np.uint8)
+    elif batch.codes is None:
+        codes, trained = _encode(read, len(rows), require_model(model), threads)
+    else:
+        codes = current_codes(batch.codes.take(rows, axis=0), header, rows)
+        if kept is not None and model is not None:
+            trained = model.trained_on(kept)
+    return codes, kept, trained

@@ -4,19 +4,20 @@ import numpy as np
 
 from hashdb.data.arguments import Progress, brief
 from hashdb.model.encoder import Encoder
+from hashdb.operations.check_cells import verify_cells
 from hashdb.operations.get import count_rows
 from hashdb.operations.zones import spans, verify_zones
-from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, corrupt
+from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, block_key, corrupt, unframe
 from hashdb.store.database import Database, Pin
 from hashdb.store.flags import live_bitmap
 from hashdb.store.header import MODEL, Header, decode_header
 from hashdb.store.ids import find_rows, read_ids
 from hashdb.store.pages import verify_pages
 from hashdb.store.rows import row_chunks
-from hashdb.store.snapshot import View
+from hashdb.store.snapshot import View, stored_blocks
 from hashdb.store.writer import stray_keys
 
-_BLOCKS_AT_ONCE = 256
+_BYTES_AT_ONCE = 16 << 20
 
 
 def verify(database: Database, progress: Progress | None) -> None:
@@ -25,9 +26,10 @@ def verify(database: Database, progress: Progress | None) -> None:
         header = pin.read(_verify_header)
         total, done = sum(series.n_bytes for series in header.series.values()), 0
         for name, series in header.series.items():
-            found = 0
-            for first in range(0, series.n_blocks, _BLOCKS_AT_ONCE):
-                found += pin.read(_verify_blocks, name, range(first, first + _BLOCKS_AT_ONCE))
+            found = block = 0
+            while block < series.n_blocks:
+                size, block = pin.read(_verify_blocks, name, block)
+                found += size
                 if progress:
                     progress("checking blocks", done + found, total)
             if found != series.n_bytes:
@@ -42,6 +44,7 @@ def verify(database: Database, progress: Progress | None) -> None:
                 progress("checking ids", int(rows[-1]) + 1, header.n_rows)
         for span in spans(header):
             pin.read(verify_zones, span)
+        verify_cells(pin)
 
 
 def _verify_header(view: View) -> Header:
@@ -53,8 +56,14 @@ def _verify_header(view: View) -> Header:
     return header
 
 
-def _verify_blocks(view: View, name: str, blocks: range) -> int:
-    return sum(len(view.block(name, block) or b"") for block in blocks)
+def _verify_blocks(view: View, name: str, first: int) -> tuple[int, int]:
+    """Verify some blocks from `first` on. Returns their bytes, and the block to go on from."""
+    series, size = view.header.series[name], 0
+    for block, value in stored_blocks(view, series, first):
+        if size > _BYTES_AT_ONCE:
+            return size, block
+        size += len(unframe(block_key(series.number, block), value, f"block {block} of {name}"))
+    return size, series.n_blocks
 
 
 def _verify_ids(view: View, rows: np.ndarray) -> None:

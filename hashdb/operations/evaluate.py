@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashdb.data.arguments import Progress, whole_number
-from hashdb.data.filters import LABEL_FIELD, is_one_of
+from hashdb.data.filters import LABEL_FIELD, has_any_label
 from hashdb.data.labels import Labels
 from hashdb.data.metrics import HAMMING
 from hashdb.data.row_fields import parse_row_labels
@@ -204,7 +204,7 @@ def ranked_rows(view: View) -> tuple[Base, Callable[[Any], np.ndarray]]:
     header = view.header
 
     def rows_with(label: Any) -> np.ndarray:
-        return matching_rows(view, is_one_of(LABEL_FIELD, header.label_kind, [label]))
+        return matching_rows(view, has_any_label([label]))
 
     base = Base(header.n_bits, code_blocks(view, slice(None)), view.once(live_bitmap))
     return base, rows_with

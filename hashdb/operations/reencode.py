@@ -48,7 +48,7 @@ def reencode(
     writer.drop(TRAINED)
     if batches is None and header.keep_vectors:
         for rows in spans(header.n_rows, chunk_rows(header), "encoding", progress):
-            vectors = writer.database.read(read_vectors, np.arange(rows.start, rows.stop))
+            vectors = writer.reread(read_vectors, np.arange(rows.start, rows.stop))
             append_codes(writer, rows.start, model.encode(vectors, threads=threads))
             set_flags(writer, TRAINED, rows.start + np.flatnonzero(model.trained_on(vectors)))
     else:

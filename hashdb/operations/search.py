@@ -9,17 +9,16 @@ import numpy as np
 from hashdb.data.arguments import brief, whole_number
 from hashdb.data.codes import parse_codes
 from hashdb.data.metrics import HAMMING, METRICS, parse_metric, parse_recall, parse_within
-from hashdb.data.results import SearchResult, as_dicts
+from hashdb.data.results import SearchResult
 from hashdb.data.row_fields import parse_ids
 from hashdb.errors import argument
 from hashdb.model.encoder import Encoder
-from hashdb.operations.get import count_rows, require_rows, selected_rows
+from hashdb.operations.get import INCLUDES, require_rows, selection
 from hashdb.operations.hamming import codes_within, nearest_codes
 from hashdb.operations.neighbours import search_vectors
 from hashdb.operations.rerank import reorder
 from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
 from hashdb.store.codes import read_codes
-from hashdb.store.columns import read_labels, read_metadata
 from hashdb.store.header import Header
 from hashdb.store.ids import NOT_FOUND, find_rows, read_ids
 from hashdb.store.snapshot import View
@@ -287,27 +286,3 @@ def _split(result: SearchResult, counts: np.ndarray) -> list[SearchResult]:
         SearchResult(**{name: values[start:end] for name, values in fields.items()})
         for start, end in pairwise([0, *counts.cumsum().tolist()])
     ]
-
-
-def selection(view: View, where: Any, ids: Any) -> tuple[np.ndarray, int]:
-    allowed = selected_rows(view, where, ids)
-    return allowed, count_rows(allowed)
-
-
-def _labels(view: View, rows: np.ndarray) -> np.ndarray:
-    labels = read_labels(view, rows)
-    return np.full(len(rows), None) if labels is None else labels.to_array()
-
-
-def _vectors(view: View, rows: np.ndarray) -> np.ndarray:
-    if not view.header.keep_vectors:
-        raise ValueError("cannot include vectors: the index was made without keep_vectors")
-    return read_vectors(view, rows)
-
-
-INCLUDES: dict[str, Any] = {
-    "labels": _labels,
-    "metadata": lambda view, rows: as_dicts(read_metadata(view, rows), len(rows)),
-    "codes": read_codes,
-    "vectors": _vectors,
-}

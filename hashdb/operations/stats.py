@@ -7,14 +7,15 @@ import numpy as np
 
 from hashdb.data.codes import code_bytes
 from hashdb.data.column import kind_of
-from hashdb.data.filters import LABEL_FIELD, has_value, is_one_of
+from hashdb.data.filters import HAS_LABEL, has_any_label
 from hashdb.operations.get import count_rows, sample_rows
 from hashdb.operations.neighbours import describe_cells
 from hashdb.operations.stored_model import read_model
 from hashdb.quality.health import HEALTH_ROWS, code_health
 from hashdb.store.codes import read_codes
+from hashdb.store.columns import label_series
 from hashdb.store.flags import live_bitmap
-from hashdb.store.matching import label_series, mark_column
+from hashdb.store.matching import mark_labels
 from hashdb.store.snapshot import View
 from hashdb.store.vectors import kept_as
 
@@ -24,7 +25,7 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
     parts: Counter[str] = Counter()
     for name, series in header.series.items():
         part = name.split("/")[0]
-        parts["id_lookup" if part == "runs" else part] += series.n_bytes
+        parts["id_lookup" if part in ("runs", "moved") else part] += series.n_bytes
     result = {
         "rows": header.n_live,
         "deleted_rows": header.n_deleted,
@@ -64,10 +65,8 @@ def _unseen_label_rows(view: View, classes: Any) -> int:
     kind = view.header.label_kind
     if not view.header.label_slots:
         return 0
-    seen = is_one_of(LABEL_FIELD, kind, [item for item in classes if kind_of(type(item)) == kind])
+    seen = has_any_label(item for item in classes if kind_of(type(item)) == kind)
     unseen = np.zeros_like(view.once(live_bitmap))
     for name in label_series(view.header):
-        unseen |= mark_column(view, name, has_value(LABEL_FIELD, kind)) & ~mark_column(
-            view, name, seen
-        )
+        unseen |= mark_labels(view, name, HAS_LABEL) & ~mark_labels(view, name, seen)
     return count_rows(unseen & view.once(live_bitmap))

@@ -1,6 +1,7 @@
 """What an index does for itself after a write, so that users need not call `optimize`."""
 
 from hashdb.data.arguments import Progress
+from hashdb.operations.cells import update_cells
 from hashdb.operations.zones import update_zones
 from hashdb.store.writer import Writer
 
@@ -12,4 +13,5 @@ def organise(
 
     The work is bounded by the size of that write, unless `thorough` asks for the best result.
     """
-    update_zones(writer, thorough, progress)
+    if not update_cells(writer, threads, thorough, progress, writer.appended + writer.deleted):
+        update_zones(writer, thorough, progress, written=writer.appended)

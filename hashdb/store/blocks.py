@@ -30,12 +30,10 @@ def frame(key: bytes, payload: Any, page_bytes: int = 0) -> bytearray:
     Padding to half a page gives the value pages of its own. Unlike a value inside a B-tree page,
     it then keeps its address until it is rewritten.
     """
-    data = memoryview(payload)
-    value = bytearray(FRAME_BYTES)
-    _FRAME.pack_into(value, 0, 0, data.nbytes)
-    value += data
-    value += bytes(max(page_bytes // 2 - len(value), 0))
-    _FRAME.pack_into(value, 0, _checksum(key, value), data.nbytes)
+    size = memoryview(payload).nbytes
+    padding = bytes(max(page_bytes // 2 - FRAME_BYTES - size, 0))
+    value = bytearray().join((_FRAME.pack(0, size), payload, padding))
+    _FRAME.pack_into(value, 0, _checksum(key, value), size)
     return value
 
 
@@ -46,6 +44,11 @@ def unframe(key: bytes, value: Any, what: str) -> memoryview:
         if checksum == _checksum(key, value) and length <= len(value) - FRAME_BYTES:
             return memoryview(value)[FRAME_BYTES : FRAME_BYTES + length]
     raise corrupt(f"{what} fails its checksum")
+
+
+def payload_bytes(value: Any) -> int:
+    """The length that a frame states, unverified."""
+    return _FRAME.unpack_from(value)[1] if len(value) >= FRAME_BYTES else 0
 
 
 def corrupt(cause: str) -> CorruptIndexError:

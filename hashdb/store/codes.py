@@ -22,17 +22,43 @@ from hashdb.store.writer import Writer
 
 
 def append_codes(writer: Writer, start: int, codes: np.ndarray) -> None:
+    """Store the codes of the rows from `start` on, which must leave no hole. Later ones stay."""
     n_bits = writer.header.n_bits
     if not n_bits:
         return
     for block, before, share in appended(start, len(codes), BLOCK_ROWS):
-        if before:
-            old = _as_tiles(writer.get(CODES, block) or b"", n_bits)
-            whole, lanes = divmod(before, TILE_ROWS)
-            rest = np.concatenate([tile_codes(old[whole:, :n_bits])[:lanes], codes[share]])
-            writer.put(CODES, block, np.concatenate([old[:whole], scan_tiles(rest, n_bits)]))
-        else:
-            writer.put(CODES, block, scan_tiles(codes[share], n_bits))
+        new = codes[share]
+        stored = writer.get(CODES, block) if len(new) < BLOCK_ROWS else None
+        writer.put(CODES, block, _spliced(_as_tiles(stored or b"", n_bits), before, new, n_bits))
+
+
+def cut_codes(writer: Writer, n_rows: int) -> None:
+    """Forget all rows from `n_rows` on."""
+    n_bits, (block, kept) = writer.header.n_bits, divmod(n_rows, BLOCK_ROWS)
+    writer.truncate(CODES, parts(n_rows, BLOCK_ROWS))
+    if n_bits and kept:
+        tiles = _as_tiles(writer.get(CODES, block) or b"", n_bits)
+        writer.put(CODES, block, scan_tiles(tile_codes(tiles[:, :n_bits])[:kept], n_bits))
+
+
+def _spliced(tiles: np.ndarray, first: int, codes: np.ndarray, n_bits: int) -> np.ndarray:
+    """A block's tiles with `codes` from its row `first` on."""
+    tile, lane = divmod(first, TILE_ROWS)
+    if len(codes) == 1 and tile < len(tiles):
+        zeros = n_bits - int.from_bytes(codes.tobytes()).bit_count()
+        digits = [zeros >> digit & 1 for digit in range(tiles.shape[1] - n_bits)]
+        bits = np.unpackbits(codes, count=n_bits).tobytes() + bytes(digits)
+        tiles = tiles.copy()
+        column = tiles[tile, :, lane >> 3]
+        column &= 255 - (1 << lane % 8)
+        column |= np.frombuffer(bits, np.uint8) << lane % 8
+        return tiles
+    if not len(tiles):
+        return scan_tiles(codes, n_bits)
+    stop = parts(first + len(codes), TILE_ROWS)
+    old = tile_codes(tiles[tile:stop, :n_bits])
+    new = scan_tiles(np.concatenate([old[:lane], codes, old[lane + len(codes) :]]), n_bits)
+    return np.concatenate([tiles[:tile], new, tiles[stop:]])
 
 
 def code_blocks(view: View, blocks: np.ndarray | slice) -> np.ndarray:

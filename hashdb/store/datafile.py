@@ -16,7 +16,7 @@ from hashdb.errors import IndexNotFoundError
 from hashdb.kernels.threads import interruptibly
 from hashdb.store.blocks import HEADER_KEY
 from hashdb.store.failures import damaged
-from hashdb.store.header import decode_header
+from hashdb.store.header import read_header
 from hashdb.store.lockfile import MAX_READERS, LockFile, reserve_space
 from hashdb.store.locks import identity
 from hashdb.store.snapshot import Snapshot, View
@@ -143,7 +143,7 @@ class DataFile:
         if known is not None and known.txn_id == txn_id:
             return View(txn, known)
         self._check_length()
-        snapshot = Snapshot(txn_id, decode_header(txn.get(HEADER_KEY)), known)
+        snapshot = Snapshot(txn_id, read_header(txn.get(HEADER_KEY)), known)
         if self.snapshot is None or self.snapshot.txn_id < txn_id:  # a slow reader may be behind
             self.snapshot = snapshot
         return View(txn, snapshot)

@@ -7,6 +7,7 @@
 A block of ids has no ranks: its entries are simply its rows.
 """
 
+import struct
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +16,11 @@ from hashdb.data.column import DTYPES, Values
 from hashdb.data.labels import factorize
 from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, number_tiles, parts, tile_numbers
 from hashdb.store.blocks import corrupt
-from hashdb.store.kernels import HEAD_BYTES, MISSING, WRONG_KIND, gather_values, join_texts
+from hashdb.store.kernels import HEAD_BYTES, MISSING, UNVERIFIED, WRONG_KIND, gather_values
+from hashdb.store.snapshot import View
+
+_NO_TEXTS = np.empty(0, np.uint8)
+_USUAL_TEXT_BYTES = 48
 
 
 def to_keys(numbers: np.ndarray) -> np.ndarray:
@@ -42,9 +47,9 @@ def encode_values(values: Values) -> bytes:
     ranks = np.zeros(len(values), np.uint16)
     ranks[values.present] = positions + 1
     digits = max(len(entries).bit_length(), 1)
-    body = _texts(list(map(str.encode, entries))) if is_text else entries.tobytes()
+    body = join_entries(list(map(str.encode, entries))) if is_text else entries.tobytes()
     return (
-        _head(len(values), len(entries), digits, is_text)
+        block_head(len(values), len(entries), digits, is_text)
         + number_tiles(ranks, digits).tobytes()
         + body
     )
@@ -58,54 +63,73 @@ def decode_values(block: bytes, kind: str | None) -> Values:
     tiles = np.frombuffer(block, np.uint8, shape[0] * digits * TILE_BYTES, HEAD_BYTES)
     ranks, start = tile_numbers(tiles.reshape(shape))[:n_rows], HEAD_BYTES + tiles.size
     if is_text:
-        offsets = np.frombuffer(block, np.uint32, n_entries + 1, start).tolist()
-        text = block[start + 4 * len(offsets) :]
-        entries = np.array([0, *(text[a:b].decode() for a, b in pairwise(offsets))], object)
+        texts = map(bytes.decode, split_entries(block, start, n_entries))
+        entries = np.fromiter((0, *texts), object, n_entries + 1)
     else:
         entries = from_keys(np.append(0, np.frombuffer(block, np.int64, n_entries, start)), kind)
     return Values(kind, entries[ranks], ranks > 0)
 
 
-def extend_ids(block: bytes | None, before: int, ids: np.ndarray | list[bytes]) -> bytes:
-    """A block of ids with more after its first `before` rows. Without a block those are fillers."""
-    count = before + len(ids)
-    if isinstance(ids, np.ndarray):
-        old = block[HEAD_BYTES:] if block else bytes(8 * before)
-        return _head(count, count, 0, False) + old + ids.tobytes()
-    if block is None:
-        return _head(count, count, 0, True) + _texts(ids)
-    split = HEAD_BYTES + 4 * (before + 1)
-    offsets = _ends(ids) + np.uint32(len(block) - split)
-    pieces = (block[HEAD_BYTES:split], offsets.tobytes(), block[split:], *ids)
-    return b"".join((_head(count, count, 0, True), *pieces))
+def splice_ids(block: bytes | None, first: int, ids: np.ndarray, cut: bool = False) -> bytes:
+    """A block of ids that has `ids` from its row `first` on, and with `cut` none after them.
+
+    Ints before `first` that the block lacks become fillers.
+    """
+    block = block or block_head(0, 0, 0, False) + bytes(4 * (ids.dtype == object))
+    had, stop = int.from_bytes(block[:8], "little"), first + len(ids)
+    count = stop if cut else max(had, stop)
+    head = block_head(count, count, 0, ids.dtype == object)
+    if ids.dtype != object:
+        old = block[HEAD_BYTES:].ljust(8 * first, b"\0")
+        return b"".join((head, old[: 8 * first], ids.tobytes(), old[8 * stop : 8 * count]))
+    offsets = np.frombuffer(block, np.uint32, had + 1, HEAD_BYTES)
+    old = block[HEAD_BYTES + offsets.nbytes :]
+    texts = ids.tolist()
+    joined = "".join(texts)
+    lengths = map(len, texts if joined.isascii() else map(str.encode, texts))
+    ends = np.append(offsets[: first + 1], np.fromiter(lengths, np.uint32, len(texts)))
+    ends[first:].cumsum(out=ends[first:])
+    pieces = [old[: offsets[first]], joined.encode()]
+    if count > stop:
+        ends = np.append(ends, offsets[stop + 1 :] - offsets[stop] + ends[-1])
+        pieces.append(old[offsets[stop] :])
+    return b"".join((head, ends.tobytes(), *pieces))
 
 
 def gather(
-    table: np.ndarray, shift: int, kind: str | None, rows: np.ndarray
+    view: View, name: str, shift: int, kind: str | None, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values at some rows of mapped blocks of 2**shift rows, and a mask if any is missing."""
-    found = np.empty((2, len(rows)), np.int64)
-    total, gaps = gather_values(table, shift, kind == "text", rows, found)
-    if total == WRONG_KIND:
-        raise corrupt(f"a block does not hold {kind} values")
+    """The values at some rows of blocks of 2**shift rows, and a mask if any is missing."""
+    n, is_text = len(rows), kind == "text"
+    table, found = view.addresses(name), np.empty((2, n), np.int64)
+    texts = np.empty(n * _USUAL_TEXT_BYTES, np.uint8) if is_text else _NO_TEXTS
+    total, gaps = gather_values(table, shift, is_text, rows, found, texts)
+    while total < 0 or (is_text and total > len(texts)):
+        if total == WRONG_KIND:
+            raise corrupt(f"a block does not hold {kind} values")
+        if total == UNVERIFIED:
+            table = view.table(name, rows >> shift).addresses
+        else:
+            texts = np.empty(total, np.uint8)
+        total, gaps = gather_values(table, shift, is_text, rows, found, texts)
     present = found[1] != MISSING if gaps else None
-    if kind != "text":
+    if not is_text:
         return from_keys(found[0], kind), present
-    joined = np.empty(total + len(rows), np.uint8)
-    join_texts(found, joined)
-    texts = str(joined.data, "utf-8", "surrogateescape").split("\udcff")  # the separator
-    return np.fromiter(texts, object, len(rows)), present
+    pieces = str(texts.data[:total], "utf-8", "surrogateescape").split("\udcff")  # the separator
+    return np.fromiter(pieces, object, n), present
 
 
-def _head(n_rows: int, n_entries: int, digits: int, is_text: bool) -> bytes:
-    return (
-        np.array([n_rows, n_entries, digits, is_text], np.int64).tobytes().ljust(HEAD_BYTES, b"\0")
-    )
+def block_head(*fields: int) -> bytes:
+    return struct.pack(f"<{len(fields)}q", *fields).ljust(HEAD_BYTES, b"\0")
 
 
-def _ends(texts: list[bytes]) -> np.ndarray:
-    return np.fromiter(map(len, texts), np.uint32, len(texts)).cumsum(dtype=np.uint32)
+def join_entries(entries: list[bytes], before: bytes = b"") -> bytes:
+    """uint32 offsets, one more than there are entries, and then the entries."""
+    ends = np.fromiter(map(len, entries), np.uint32, len(entries)).cumsum(dtype=np.uint32)
+    return b"".join((before, bytes(4), ends.tobytes(), *entries))
 
 
-def _texts(texts: list[bytes]) -> bytes:
-    return b"".join((bytes(4), _ends(texts).tobytes(), *texts))
+def split_entries(block: bytes, start: int, count: int) -> list[bytes]:
+    """The entries that `join_entries` laid out from the byte `start` on."""
+    offsets = np.frombuffer(block, np.uint32, count + 1, start) + np.int64(start + 4 * count + 4)
+    return [block[begin:end] for begin, end in pairwise(offsets.tolist())]

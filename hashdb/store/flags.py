@@ -1,24 +1,49 @@
 """A bit for each row, stored only where one is set: deleted rows, and those that trained."""
 
+from ctypes import c_uint8
+
 import numpy as np
 
 from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, parts
 from hashdb.store.header import DELETED
 from hashdb.store.kernels import copy_rows
 from hashdb.store.snapshot import View
-from hashdb.store.spans import scattered
+from hashdb.store.spans import appended, scattered
 from hashdb.store.writer import Writer
 
-_BLOCK_BYTES = 4096
-_BLOCK_ROWS = 8 * _BLOCK_BYTES
+_SHIFT = 15
+_BLOCK_ROWS = 1 << _SHIFT
+_BLOCK_BYTES = _BLOCK_ROWS // 8
 _CLEAR = bytes(_BLOCK_BYTES)
 
 
 def set_flags(writer: Writer, name: str, rows: np.ndarray) -> None:
     """Set the flags of ascending `rows`."""
     for block, places, _ in scattered(rows, _BLOCK_ROWS):
-        old = np.frombuffer(writer.get(name, block) or _CLEAR, np.uint8)
-        writer.put(name, block, old | to_bitmap(places, _BLOCK_ROWS).view(np.uint8))
+        old = writer.get(name, block) or _CLEAR
+        if len(places) == 1:
+            new, place = bytearray(old), places.item()
+            new[place >> 3] |= 1 << (place & 7)
+            writer.put(name, block, new)
+        else:
+            bits = to_bitmap(places, _BLOCK_ROWS).view(np.uint8)
+            writer.put(name, block, np.frombuffer(old, np.uint8) | bits)
+
+
+def put_flags(writer: Writer, name: str, start: int, flags: np.ndarray) -> None:
+    """Set or clear the flags of the rows from `start` on."""
+    for block, before, share in appended(start, len(flags), _BLOCK_ROWS):
+        old = writer.get(name, block) or _CLEAR
+        bits = np.unpackbits(np.frombuffer(old, np.uint8), bitorder="little")
+        bits[before : before + share.stop - share.start] = flags[share]
+        if (new := np.packbits(bits, bitorder="little").tobytes()) != old:
+            writer.put(name, block, new)
+
+
+def cut_flags(writer: Writer, name: str, n_rows: int) -> None:
+    """Forget all rows from `n_rows` on."""
+    writer.truncate(name, parts(n_rows, _BLOCK_ROWS))
+    put_flags(writer, name, n_rows, np.zeros(-n_rows % _BLOCK_ROWS, bool))
 
 
 def written_flags(writer: Writer, name: str, rows: np.ndarray) -> np.ndarray:
@@ -32,23 +57,34 @@ def written_flags(writer: Writer, name: str, rows: np.ndarray) -> np.ndarray:
 def read_flags(view: View, name: str, rows: np.ndarray) -> np.ndarray:
     if name not in view.header.series:
         return np.zeros(len(rows), bool)
-    blocks, places = np.divmod(rows, _BLOCK_ROWS)
+    if len(rows) == 1:
+        return np.array([has_flag(view, name, rows.item())])
+    blocks, places = rows >> _SHIFT, rows & (_BLOCK_ROWS - 1)
     addresses = view.table(name, blocks).addresses.take(blocks, mode="clip")
     found = np.empty((len(rows), 1), np.uint8)
     copy_rows(addresses + (places >> 3), found)
     return (found[:, 0] >> (places & 7)) & 1 == 1
 
 
+def has_flag(view: View, name: str, row: int) -> bool:
+    if name not in view.header.series:
+        return False
+    address = view.place(name, row >> _SHIFT)[0] + (row % _BLOCK_ROWS >> 3)
+    return bool(c_uint8.from_address(address).value >> (row & 7) & 1)
+
+
 def live_bitmap(view: View) -> np.ndarray:
     """A bit for each row that is not deleted. Call it through `view.once`."""
     n_rows = view.header.n_rows
-    addresses = view.table(DELETED).addresses.take(range(parts(n_rows, _BLOCK_ROWS)), mode="clip")
+    blocks = np.arange(parts(n_rows, _BLOCK_ROWS))
+    addresses = view.table(DELETED).addresses.take(blocks, mode="clip")
     deleted = np.empty((len(addresses), _BLOCK_BYTES), np.uint8)
     copy_rows(addresses, deleted)
     live = deleted.reshape(-1).view(np.uint64)[: bitmap_words(n_rows)]
     np.invert(live, out=live)
     if n_rows % TILE_ROWS:
-        live[-TILE_BYTES // 8 :] &= to_bitmap(np.arange(n_rows % TILE_ROWS), TILE_ROWS)
+        mask = ((1 << n_rows % TILE_ROWS) - 1).to_bytes(TILE_BYTES, "little")
+        live[-TILE_BYTES // 8 :] &= np.frombuffer(mask, np.uint64)
     return live
 
 
@@ -58,6 +94,10 @@ def bitmap_words(n_rows: int) -> int:
 
 
 def to_bitmap(rows: np.ndarray, n_rows: int) -> np.ndarray:
+    if 32 * len(rows) > n_rows:
+        bits = np.zeros(64 * bitmap_words(n_rows), bool)
+        bits[rows] = True
+        return np.packbits(bits, bitorder="little").view(np.uint64)
     bitmap = np.zeros(bitmap_words(n_rows), np.uint64)
     np.bitwise_or.at(bitmap, rows >> 6, np.uint64(1) << (rows & 63).astype(np.uint64))
     return bitmap

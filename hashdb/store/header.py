@@ -1,13 +1,13 @@
 """The header: the one value that says what the index holds. Writing it publishes a commit."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import msgpack
 
 from hashdb.data.codes import MAX_BITS
-from hashdb.data.column import DTYPES
+from hashdb.data.metadata import COLUMN_KINDS
 from hashdb.data.metrics import HAMMING, METRICS
 from hashdb.data.records import VECTOR_TYPES
 from hashdb.data.row_fields import MAX_LABELS_PER_ROW
@@ -17,13 +17,15 @@ from hashdb.store.blocks import HEADER_KEY, corrupt, frame, unframe
 
 FORMAT_VERSION = 2
 MAX_ROWS = 4_000_000_000  # row numbers are 32 bits
-_KINDS = tuple(DTYPES)
+TYPED_PARTS = ("bool", "int", "float", "text", "date", "time", "utc")  # see `store.fields`
+NESTED = "nested"
 _MAX_CHANGES = 6
 
 CODES, IDS, VECTORS, MODEL = "codes", "ids", "vectors", "model"
 DELETED, TRAINED, CHECKPOINTS = "deleted", "trained", "checkpoints"
 LABELS, METADATA, RUNS, ZONES, CELLS = "labels/", "metadata/", "runs/", "zones/", "cells/"
-SPARSE = (IDS, DELETED, TRAINED, CHECKPOINTS, LABELS, METADATA)  # these store no empty blocks
+DOCUMENTS, TAIL, MOVED = "documents", "tail", "moved/"
+SPARSE = (IDS, DELETED, TRAINED, CHECKPOINTS, LABELS, METADATA, DOCUMENTS)  # no empty blocks
 
 
 class Series(NamedTuple):
@@ -50,6 +52,15 @@ class Series(NamedTuple):
         return Series(self.number, max(self.n_blocks, block + 1), self.n_bytes + growth, changes)
 
 
+class Sweep(NamedTuple):
+    """How far the reclaiming of deleted rows has come; see `store.sliding`."""
+
+    write: int  # the rows before this are in their new places
+    read: int  # those from here on have not moved, and all in between count as deleted
+    counted: int  # the unmoved rows before this have their row number as id
+    runs: tuple[int, ...]  # entries in each run of the id lookup for the rows in their new places
+
+
 @dataclass
 class Header:
     n_bits: int  # 0 until an index with a vector metric gets a model
@@ -69,7 +80,12 @@ class Header:
     label_slots: int = 0  # the most labels that a row has had
     multi_label: bool = False
     columns: dict[str, str | None] = field(default_factory=dict)
+    parts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the stored ones of a column
+    has_documents: bool = False
     runs: tuple[int, ...] = ()  # entries in each run of the id lookup
+    sweep: Sweep | None = None
+    lean_bytes: int = 0  # what a row took on average when none was deleted
+    remnants: bool = False  # whether a row was deleted since all were last written afresh
     # For each series of zones, by rising rows: the N of its name, the first and the stop row for
     # which it still holds, and for how many rows it was made.
     zones: tuple[tuple[int, int, int, int], ...] = ()
@@ -89,8 +105,11 @@ class Header:
 
     def copy(self) -> Header:
         """A header for the next commit, which is always stored in the newest format."""
-        columns, series = dict(self.columns), dict(self.series)
-        return replace(self, columns=columns, series=series, version=FORMAT_VERSION)
+        header = object.__new__(Header)
+        vars(header).update(vars(self), version=FORMAT_VERSION)
+        header.columns, header.parts = self.columns.copy(), self.parts.copy()
+        header.series = self.series.copy()
+        return header
 
     def encode(self) -> bytearray:
         fields = vars(self).copy()
@@ -102,12 +121,31 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     # As if made for no rows, these zones are made again by the next `optimize`.
     zones = tuple((number, first, stop, 0) for number, (first, stop) in enumerate(ranges))
     fields = fields | {"zones": zones, "zones_tried": 0}
+    fields["parts"] = {name: (kind,) for name, kind in fields["columns"].items() if kind}
+    fields |= {"has_documents": False, "sweep": None, "lean_bytes": 0}
+    fields["remnants"] = fields["n_deleted"] > 0
     return fields | {"metric": HAMMING, "vector_type": "float32", "cells": ()}
 
 
 # Each turns one format's fields into those of the next. Blocks of an older format stay readable
 # as they are, so opening writes nothing, and the first write upgrades an index in its own commit.
 _UPGRADES = {1: _from_format_1}
+
+
+_last_published: list[tuple[bytes, Header]] = [(b"", Header(0, 0, False))]
+
+
+def publish(header: Header) -> bytes:
+    """Encode a header for its commit, and spare the next read of this process its decoding."""
+    value = bytes(header.encode())
+    _last_published[0] = value, header.copy()
+    return value
+
+
+def read_header(value: Any) -> Header:
+    """Like `decode_header`, and quicker for the one that was just published. Do not change it."""
+    published, header = _last_published[0]
+    return header if value and bytes(value) == published else decode_header(value)
 
 
 def decode_header(value: Any) -> Header:
@@ -126,6 +164,7 @@ def decode_header(value: Any) -> Header:
             fields = _UPGRADES[older](fields)
         header = Header(**fields, version=version)
         header.series = {name: Series._make(entry) for name, entry in header.series.items()}
+        header.sweep = header.sweep and Sweep._make(header.sweep)
         if len(fields) + 1 == len(vars(header)) and _is_sound(header):
             return header
     except ValueError, TypeError, AttributeError, KeyError, msgpack.UnpackException:
@@ -136,7 +175,9 @@ def decode_header(value: Any) -> Header:
 def _is_sound(h: Header) -> bool:
     """Whether the fields have their types and agree with each other."""
     counts = [h.n_bits, h.original_bits, h.n_features, h.commit, h.n_rows, h.n_deleted, h.counted]
-    counts += [h.next_id, h.label_slots, h.zones_tried, h.next_series]
+    counts += [h.next_id, h.label_slots, h.zones_tried, h.next_series, h.lean_bytes]
+    sweep = h.sweep or Sweep(0, 0, 0, ())
+    counts += sweep[:3] + sweep.runs
     counts += h.kept_bits + h.runs + sum(h.zones, ()) + sum(h.cells, ())
     zone_edges = [row for _, first, stop, _ in h.zones for row in (first, stop)]
     for number, n_blocks, n_bytes, changes in h.series.values():
@@ -147,8 +188,14 @@ def _is_sound(h: Header) -> bool:
         set(map(type, counts)) == {int}
         and min(counts) >= 0
         and type(h.keep_vectors) is type(h.multi_label) is bool
+        and type(h.has_documents) is type(h.remnants) is bool
         and set(map(type, [*h.columns, *h.series, ""])) == {str}
-        and all(kind in _KINDS for kind in (h.label_kind, *h.columns.values()))
+        and h.label_kind in (None, "bool", "int", "text")
+        and all(kind in COLUMN_KINDS for kind in h.columns.values())
+        and h.parts.keys() <= h.columns.keys()
+        and set().union(*h.parts.values()) <= {*TYPED_PARTS, NESTED}
+        and sweep.write <= sweep.read <= h.n_rows
+        and all(f"{MOVED}{position}" in h.series for position in range(len(sweep.runs)))
         and h.metric in (METRICS if h.keep_vectors else (HAMMING,))
         and h.vector_type in VECTOR_TYPES
         and (h.metric == HAMMING) <= h.n_bits <= h.original_bits <= MAX_BITS
@@ -166,7 +213,7 @@ def _is_sound(h: Header) -> bool:
         and len({entry.number for entry in h.series.values()}) == len(h.series)
         and all(
             entry.number < h.next_series
-            and (entry.n_blocks <= h.n_rows + 256 or name.startswith(CELLS))
+            and (entry.n_blocks <= h.n_rows + 256 or name.startswith((CELLS, TAIL)))
             for name, entry in h.series.items()
         )
     )

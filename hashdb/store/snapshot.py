@@ -1,11 +1,11 @@
 """Reading one commit: its header, and where its blocks lie in the memory map."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from hashdb.store.blocks import block_key, corrupt, unframe
+from hashdb.store.blocks import block_key, corrupt, split_key, unframe
 from hashdb.store.header import SPARSE, Header, Series
 
 _EMPTY_BLOCK = np.zeros(4096, np.uint8)
@@ -71,14 +71,36 @@ class View:
         """A copy of one verified block."""
         return read_block(self.txn, name, self.header.series.get(name), block)
 
-    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> BlockTable:
-        """A series' table, with at least the given blocks filled in."""
+    def mapped(self, name: str, block: int) -> memoryview | None:
+        """Like `block`, without the copy, and so only for as long as the transaction lasts."""
+        series = self.header.series.get(name, _NO_SERIES)
+        return _payload(self.txn, name, series, block) if block < series.n_blocks else None
+
+    def addresses(self, name: str) -> np.ndarray:
+        """A series' addresses as far as they are known, for a kernel that reports a 0."""
+        return self._table(name).addresses
+
+    def place(self, name: str, block: int) -> tuple[int, int]:
+        """The address and size of one verified block."""
+        table = self._table(name)
+        block = min(block, table.series.n_blocks)
+        if not table.addresses.item(block):
+            table = self.table(name, slice(block, block + 1))
+        return table.addresses.item(block), table.sizes.item(block)
+
+    def _table(self, name: str) -> BlockTable:
         series = self.header.series.get(name, _NO_SERIES)
         table = self.snapshot.tables.get(name)
         if table is None or (table.series is not series and table.series != series):
             table = self.snapshot.tables[name] = BlockTable(series, table)
+        return table
+
+    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> BlockTable:
+        """A series' table, with at least the given blocks filled in."""
+        table = self._table(name)
         if table.complete:
             return table
+        series = table.series
         if isinstance(blocks, slice):
             missing = np.flatnonzero(table.addresses[blocks] == 0) + (blocks.start or 0)
         else:
@@ -109,6 +131,17 @@ def read_block(txn: Any, name: str, series: Series | None, block: int) -> bytes 
         return None
     payload = _payload(txn, name, series, block)
     return None if payload is None else bytes(payload)
+
+
+def stored_blocks(view: View, series: Series, first: int = 0) -> Iterator[tuple[int, memoryview]]:
+    """The number and the unverified frame of each stored block of a series from `first` on."""
+    cursor = view.txn.cursor()
+    if cursor.set_range(block_key(series.number, first)):
+        for key, value in cursor:
+            number, block = split_key(key) or (None, 0)
+            if number != series.number or block >= series.n_blocks:
+                return
+            yield block, value
 
 
 def _payload(txn: Any, name: str, series: Series, block: int) -> memoryview | None:

@@ -18,7 +18,9 @@ def appended(start: int, count: int, block_rows: int) -> Iterator[tuple[int, int
 
 def scattered(rows: np.ndarray, block_rows: int) -> Iterator[tuple[int, np.ndarray, slice]]:
     """For ascending `rows`: each block, their places in it, and its share of them."""
-    if len(rows):
+    if len(rows) == 1:
+        yield rows.item() // block_rows, rows % block_rows, slice(0, 1)
+    elif len(rows):
         blocks, places = np.divmod(rows, block_rows)
         starts = np.flatnonzero(blocks[1:] != blocks[:-1]) + 1
         for start, stop in pairwise([0, *starts.tolist(), len(rows)]):

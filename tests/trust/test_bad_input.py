@@ -11,7 +11,8 @@ import pytest
 
 from hashdb import HashIndex, ReadOnlyError, UnknownIdError
 from hashdb.data.filters import MAX_CONDITIONS, MAX_DEPTH
-from hashdb.data.row_fields import MAX_COLUMNS, MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS
+from hashdb.data.metadata import MAX_COLUMNS
+from hashdb.data.row_fields import MAX_ID_CHARACTERS, MAX_TEXT_CHARACTERS
 from hashdb.store import writer
 from tests.trust.support import holds
 from tools import workload
