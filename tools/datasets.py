@@ -111,6 +111,32 @@ def deformed_fashion(
         yield deformed, labels[sources]
 
 
+def photo_patches(n_rows: int) -> np.ndarray:
+    """Up to 1,063,440 patches of 8 × 8 pixels, in random order, as uint8 rows.
+
+    They are from scikit-learn's two sample photographs and their mirror images.
+    """
+    from sklearn.datasets import load_sample_images
+
+    photos = np.array(load_sample_images().images)
+    photos = np.concatenate([photos, photos[:, :, ::-1]])
+    patches = np.lib.stride_tricks.sliding_window_view(photos, (8, 8), (1, 2)).reshape(-1, 192)
+    return patches[np.random.default_rng(0).permutation(len(patches))[:n_rows]]
+
+
+def blended(X: np.ndarray, n_rows: int, chunk_rows: int = 50_000) -> Iterator[np.ndarray]:
+    """Yield the rows of `X`, and then new ones until there are `n_rows`.
+
+    A new row mixes two rows at 2 to 1, scaled so that the mean and the covariance stay the same.
+    """
+    rng, mean = np.random.default_rng(0), X.mean(axis=0)
+    yield X[:n_rows]
+    for start in range(len(X), n_rows, chunk_rows):
+        first = np.arange(start, min(start + chunk_rows, n_rows)) % len(X)
+        second = rng.integers(len(X), size=len(first))
+        yield mean + (2 * X[first] + X[second] - 3 * mean) / 5**0.5
+
+
 def write_deformed_fashion(path: str | Path, n_rows: int, *, seed: int = 0) -> np.ndarray:
     """Write the deformed images as a `.npy` file to map, and return their labels."""
     vectors = np.lib.format.open_memmap(path, "w+", np.uint8, (n_rows, SIDE * SIDE))

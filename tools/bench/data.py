@@ -3,12 +3,15 @@
 import tempfile
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from hashdb import HashIndex
-from tools.datasets import deformed_fashion, fashion_mnist
+from tools.datasets import blended, deformed_fashion, fashion_mnist, load_npz, photo_patches
+
+LEARNED_ROWS = 10**6
 
 
 def random_codes(n_rows, n_bits, seed=0):
@@ -21,28 +24,65 @@ def shuffled_ids(n_rows):
     return np.array([f"id{number:08d}" for number in numbers.tolist()], object)
 
 
-@cache
-def fashion_model():
+def default_model(X, y=None):
     from hashdb import ILH
 
-    return ILH(random_state=0).fit(*fashion_mnist()[:2]).encoder_
+    return ILH(random_state=0).fit(X, y).encoder_
 
 
-def learned_codes(n_rows, saved=None):
-    """The default model's codes of deformed Fashion-MNIST, and of the 10,000 test images.
+@cache
+def fashion_model():
+    return default_model(*fashion_mnist()[:2])
 
-    `saved` is an `.npz` file that keeps them for later runs.
+
+def learned_codes(source, saved=None, definitions=None):
+    """For each model of a source in SOURCES: its name, its codes of 1M rows, and those of queries.
+
+    `saved` is a folder that keeps the codes for later runs. Text needs `definitions`, the file that
+    `python -m tools.embeddings definitions FILE` writes.
     """
-    if saved and Path(saved).exists():
-        with np.load(saved) as file:
-            if len(codes := file["codes"]) >= n_rows:
-                return codes[:n_rows], file["queries"]
-    model = fashion_model()
-    codes = np.concatenate([model.encode(images) for images, _ in deformed_fashion(n_rows)])
-    queries = model.encode(fashion_mnist(10_000).Xq)
-    if saved:
-        np.savez(saved, codes=codes, queries=queries)
-    return codes, queries
+    path = saved and Path(saved, f"{source}.npz")
+    if path and path.exists():
+        with np.load(path) as file:
+            found = dict(file)
+    else:
+        models, chunks, queries = SOURCES[source](definitions)
+        pieces = [[model.encode(X) for model in models.values()] for X in chain(chunks, [queries])]
+        found = dict(zip(models, np.concatenate(pieces, axis=1), strict=True))
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(path, **found)
+    return [(name, *np.split(codes, [LEARNED_ROWS])) for name, codes in found.items()]
+
+
+def _fashion(_):
+    images, _, queries, _ = fashion_mnist()
+    models = {"Clothes, 10 labels": fashion_model(), "Clothes, no labels": default_model(images)}
+    return models, (chunk for chunk, _ in deformed_fashion(LEARNED_ROWS)), queries
+
+
+def _patches(_):
+    patches = photo_patches(LEARNED_ROWS + 2000)
+    rows, queries = np.split(patches, [LEARNED_ROWS])
+    return {"Photo patches, no labels": default_model(rows[:50_000])}, [rows], queries
+
+
+def _text(definitions):
+    X, y, queries, _ = load_npz(definitions)
+    models = {
+        "Text, 45 labels": default_model(X[y >= 0], y[y >= 0]),
+        "Text, no labels": default_model(X),
+    }
+    return models, blended(X, LEARNED_ROWS), queries
+
+
+SOURCES = {"fashion": _fashion, "patches": _patches, "text": _text}
+
+
+def noisy_copies(codes, n_rows, seed=0):
+    """More 64-bit codes than were learned: the codes repeated, each with a random bit flipped."""
+    flips = np.random.default_rng(seed).integers(64, size=(n_rows, 1), dtype=np.uint64)
+    return (np.resize(codes.view(np.uint64), (n_rows, 1)) ^ np.uint64(1) << flips).view(np.uint8)
 
 
 @contextmanager

@@ -1,8 +1,7 @@
-"""Latency against rows, one very large index, and the first call's compile time."""
+"""Hamming search as an index grows: latency against rows, filters, and one very large index."""
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 
@@ -10,9 +9,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hashdb import HashIndex
-from tools.bench.data import learned_codes, random_codes, scratch, stored
+from tools.bench.data import (
+    LEARNED_ROWS,
+    learned_codes,
+    noisy_copies,
+    random_codes,
+    scratch,
+    stored,
+)
 from tools.bench.peer_faiss import compare_top_k, flat_index
-from tools.bench.timing import count, describe_machine, duration, once, row, table
+from tools.bench.timing import count, describe_machine, duration, once, ratio, row, seconds, table
+from tools.datasets import fashion_mnist
 
 BATCH = 10**6
 SEARCHING = """
@@ -33,29 +40,10 @@ for query in queries[:200]:
     private = max(private, memory.rss - memory.shared)
 print(json.dumps([opening, times[0], np.mean(times[1:]), private]))
 """
-FIRST_CALLS = """
-import time
-import numpy as np
-from hashdb import LSH, HashIndex
-
-X = np.random.default_rng(0).normal(size=(1000, 16))
-index = HashIndex.create("index", LSH(random_state=0).fit(X), keep_vectors=True)
-for call in (
-    "add(X, ids=list(map(str, range(1000))), labels=X.argmax(1))",
-    "search(X[0])",
-    "search(X[0], where={'label': 1})",
-    "search(X[0], rerank=50)",
-    "duplicates(2)",
-    "prune(16)",
-):
-    start = time.perf_counter()
-    eval("index." + call)
-    print(call, time.perf_counter() - start, sep="\\t")
-"""
 
 
 def latency(learned, queries, plot):
-    sizes = [n_rows for n_rows in 10 ** np.arange(3, 8) if n_rows <= len(learned)]
+    sizes = 10 ** np.arange(3, 8)
     sets = {
         "learned": (learned, queries, "-"),
         "random": (random_codes(len(learned), 64), random_codes(1000, 64, seed=1), "--"),
@@ -67,7 +55,7 @@ def latency(learned, queries, plot):
         times = []
         for n_rows in sizes:
             with stored(codes[:n_rows]) as index:
-                times.append(compare_top_k(index, flat_index(codes[:n_rows]), wanted, 1, 10))
+                times.append(compare_top_k(index, flat_index(codes[:n_rows]), wanted, 1, 10, 0.2))
         for who, colour, line in zip(("hashdb", "Faiss"), "br", np.transpose(times), strict=True):
             row(f"{who}, {name} codes", *map(duration, line))
             axes.loglog(sizes, 1e6 * line, f"{colour}o{style}", label=f"{who}, {name} codes")
@@ -78,16 +66,45 @@ def latency(learned, queries, plot):
         figure.savefig(plot, dpi=110)
 
 
+def filtered(codes, queries):
+    """Filters on a random column, and one on the class, whose rows lie far from most queries."""
+    lot = np.random.default_rng(0).integers(10_000, size=len(codes))
+    labels = np.resize(np.resize(fashion_mnist().y, LEARNED_ROWS), len(codes))
+    filters = {
+        f"{share:.1%}, at random": lambda turn, width=int(10_000 * share): {
+            "lot": {"$gte": turn, "$lt": turn + width}
+        }
+        for share in (0.001, 0.01, 0.1)
+    }
+    filters["10%, one class"] = lambda turn: {"label": 0, "lot": {"$gte": -turn}}
+    headings = "One query", "Batch of 1,000", "One query, a new filter each time"
+    table(f"Filter on {count(len(codes))} rows keeps", *headings)
+    with stored(codes, labels=labels, metadata={"lot": lot}) as index:
+
+        def times(where):
+            def search(some):
+                return index.search(codes=some, where=where)
+
+            batch = seconds(search, [queries[:1000]], 0.2)
+            for query in queries[:200]:  # a filter gets faster as it is used
+                search(query)
+            return seconds(search, queries, 0.3), batch
+
+        plain = times(None)
+        row("No filter", *map(duration, plain), "")
+        for name, make in filters.items():
+            fresh = seconds(
+                lambda turn, make=make: index.search(codes=queries[turn], where=make(turn)),
+                range(1, len(queries)),
+                0.3,
+            )
+            pairs = zip((*times(make(0)), fresh), (*plain, plain[0]), strict=True)
+            row(name, *(f"{duration(time)} ({ratio(time, base)})" for time, base in pairs))
+
+
 def large(learned, queries, n_rows):
-    """The learned codes are repeated, with one random bit of each code flipped."""
-    rng = np.random.default_rng(0)
-
-    def noisy(start):
-        words = np.resize(learned[start % len(learned) :][:BATCH].view(np.uint64), BATCH)
-        return (words ^ np.uint64(1) << rng.integers(64, size=BATCH, dtype=np.uint64))[:, None]
-
     sets = {
-        "learned": (lambda start: noisy(start).view(np.uint8), queries),
+        "learned": (lambda start: noisy_copies(learned, BATCH, start), queries),
         "random": (lambda start: random_codes(BATCH, 64, start + 2), random_codes(200, 64, 1)),
     }
     headings = "Add and optimize", "File", "Open", "First query", "Later queries", "Private memory"
@@ -105,32 +122,20 @@ def large(learned, queries, n_rows):
             row(name, duration(filling), size, *map(duration, times), f"{private / 1e6:.0f} MB")
 
 
-def first_calls():
-    """Each call in turn, in a process with no cached kernels and then in one with them."""
-    with scratch() as cache:
-        environment, runs = os.environ | {"NUMBA_CACHE_DIR": str(cache)}, []
-        for _ in range(2):
-            with scratch() as folder:
-                command = [sys.executable, "-c", FIRST_CALLS]
-                output = subprocess.check_output(command, env=environment, cwd=folder, text=True)
-            runs.append(dict(line.split("\t") for line in output.splitlines()))
-    table("First call", "Ever", "In a later process")
-    for call in runs[0]:
-        row(f"`{call}`", *(duration(float(run[call])) for run in runs))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--saved", help="an .npz file that keeps the learned codes between runs")
-    parser.add_argument("--learned", type=int, default=10**7, help="how many codes to learn")
-    parser.add_argument("--rows", type=int, default=10**8, help="of the very large index")
+    parser.add_argument("--saved", help="a folder that keeps the learned codes between runs")
+    parser.add_argument("--large", type=int, metavar="ROWS", help="time only an index this large")
     parser.add_argument("--plot", help="where to save the plot of latency")
     options = parser.parse_args()
     describe_machine("faiss-cpu")
-    learned, queries = learned_codes(options.learned, options.saved)
-    first_calls()
-    latency(learned, queries, options.plot)
-    large(learned, queries, options.rows)
+    _, learned, queries = learned_codes("fashion", options.saved)[0]
+    if options.large:
+        large(learned, queries, options.large)
+    else:
+        codes = np.concatenate([learned, noisy_copies(learned, 9 * len(learned))])
+        latency(codes, queries, options.plot)
+        filtered(codes, queries)
 
 
 if __name__ == "__main__":
