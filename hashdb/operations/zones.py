@@ -156,9 +156,7 @@ def verify_zones(view: View, span: Span) -> None:
 
 def _next_series(header: Header, thorough: bool, allowance: int) -> range | None:
     """The rows of the series to build next. Unless `thorough`, they are at most `allowance`."""
-    sweep = getattr(header, "sweep", ())
-    end = (sweep[0] if sweep else header.n_rows) // BLOCK_ROWS * BLOCK_ROWS  # later rows will move
-    if end < MIN_ROWS:
+    if (end := _settled_rows(header)) < MIN_ROWS:
         return None
     if thorough and (rows := _next_thorough_series(header, end)):
         return rows
@@ -192,6 +190,12 @@ def _next_thorough_series(header: Header, end: int) -> range | None:
     return None
 
 
+def _settled_rows(header: Header) -> int:
+    """How many rows, in whole blocks, may get zones. Those ahead of a sweep are about to move."""
+    sweep = getattr(header, "sweep", ())
+    return (sweep[0] if sweep else header.n_rows) // BLOCK_ROWS * BLOCK_ROWS
+
+
 def _rows_of(bits: int, header: Header) -> int:
     """How many rows, in whole blocks, have that many bits. Short codes count as 64 bits."""
     return bits // max(header.n_bits, 64) // BLOCK_ROWS * BLOCK_ROWS
@@ -205,9 +209,10 @@ def _zone(writer: Writer, rows: range) -> bool:
     sample = np.linspace(tried[0], tried[-1], _SAMPLE_ROWS).astype(np.int64)
     if looks_clustered(read(read_codes, sample), n_bits):
         codes = read(read_code_range, tried.start, tried.stop)
-        n_parts, trial_blocks = try_zones(codes, rows.start, n_bits, header.n_rows / len(tried))
+        n_parts, trial_blocks = try_zones(codes, rows.start, n_bits, header.n_rows)
     if not n_parts:
-        header.zones_tried = max(map(len, gaps(header, header.n_rows)), default=0)
+        around = (gap for gap in gaps(header, _settled_rows(header)) if rows[-1] in gap)
+        header.zones_tried = len(next(around, rows))
         writer.commit()
         return False
     blocks = (

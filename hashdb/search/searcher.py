@@ -24,7 +24,7 @@ from hashdb.search.scan import scan
 from hashdb.search.zones import scratch_bytes, visit_zones
 
 _TICKETS = list(PLAN.fields or ()).index("tickets")
-_THREAD_WORK = 125_000  # repays waking a thread
+_THREAD_WORK = 200_000  # repays waking a thread
 _ZONE_WORK = 5_000  # of a typical query on zones
 _SPARE_WORK = 5_000  # zones give up after the work of a flat scan and this much more
 # Ctrl-C is served between tasks, so a task has limits on its queries, work and hits.
@@ -60,7 +60,9 @@ def join(pieces: list[Hits]) -> Hits:
 
 def flat_work(n_rows: int, n_bits: int, n_queries: int) -> int:
     """Each query's work in a flat scan. The queries share the cost of fetching the tiles."""
-    return int(parts(n_rows, TILE_ROWS) * code_planes(n_bits) * (0.22 + 0.8 / n_queries))
+    n_planes = parts(n_rows, TILE_ROWS) * code_planes(n_bits)
+    fetching = min(max(n_planes / 160_000, 0.7), 2.2)  # dearer as the tiles outgrow the cache
+    return int(n_planes * (0.22 + fetching / n_queries))
 
 
 class Searcher:

@@ -114,9 +114,7 @@ def _best_bit(codes: int, n_rows: int, n_words: int, mask: int, scratch: int) ->
         if gain > best_gain:
             best, best_gain = bits[bit], gain
     position = int64(0)
-    while (
-        best < 0 and position < n_rows * n_words
-    ):  # rows outside the sample may differ
+    while best < 0 and position < n_rows * n_words:  # rows outside the sample may differ
         word = position % n_words
         differing = (words(codes)[position] ^ words(codes)[word]) & mask
         best = 64 * word + lowest_bit(differing) if differing else best

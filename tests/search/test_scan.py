@@ -1,9 +1,13 @@
 """The flat scan against NumPy, order of ties included."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 
 from hashdb import HashIndex
+from hashdb.search.searcher import Searcher
 from tests.search.reference import assert_top_k, assert_within, index_of, random_codes
 
 LONG = [169, 170, 171, 255, 256, 257, 341, 342, 512, 683, 1000, 1024, 1366, 2047, 2731, 4095, 4096]
@@ -93,3 +97,24 @@ def test_shorter_codes_take_less_room(tmp_path):
         index_of(tmp_path / str(n_bits), codes).close()
         sizes.append((tmp_path / str(n_bits) / "data.mdb").stat().st_size)
     assert sizes[0] < 0.7 * sizes[1]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("call", ["search", "search_radius"])
+def test_ctrl_c_ends_a_large_batch_after_a_few_tasks(tmp_path, monkeypatch, threads, call):
+    codes, done = random_codes(np.random.default_rng(0), 20_000, 64), []
+    run = Searcher._run
+
+    def interrupted(self, plan, some, *rest):
+        done.append(len(some))
+        hits = run(self, plan, some, *rest)
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        time.sleep(0.01)  # lets the main thread take a task
+        return hits
+
+    monkeypatch.setattr(Searcher, "_run", interrupted)
+    with index_of(tmp_path / "index", codes, threads=threads) as index:
+        with pytest.raises(KeyboardInterrupt):
+            getattr(index, call)(codes=codes)
+        assert sum(done) < len(codes) / 4

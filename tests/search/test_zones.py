@@ -5,11 +5,14 @@ from itertools import chain
 import numpy as np
 import pytest
 
-from hashdb import HashIndex
+from hashdb import CorruptIndexError, HashIndex
 from hashdb.data.codes import as_words
 from hashdb.kernels.planes import BLOCK_ROWS
-from hashdb.operations import zones
+from hashdb.operations import hamming, zones
 from hashdb.search.organise import zone_blocks
+from hashdb.search.query import UNFINISHED
+from hashdb.search.trial import try_zones
+from hashdb.search.zone_block import zones_offset
 from hashdb.store.codes import append_codes
 from hashdb.store.writer import Writer
 from tests.search.reference import (
@@ -158,6 +161,47 @@ def test_many_small_classes_get_zones(tmp_path, n_clusters):
     codes = clustered_codes(np.random.default_rng(3), 300_000, 64, n_clusters, noise=0.02)
     with index_of(tmp_path / "index", codes) as index:
         assert zoned_rows(index) > 0
+
+
+@pytest.mark.parametrize(("noise", "n_parts"), [(0.005, 1), (0.2, 4)])
+def test_diffuse_codes_get_more_parts(noise, n_parts):
+    codes = clustered_codes(np.random.default_rng(4), 200_000, 64, noise=noise)
+    assert try_zones(codes, 0, 64, 10**7)[0] == n_parts
+
+
+def test_zones_that_did_not_pay_are_tried_again_on_twice_the_rows(tmp_path, monkeypatch):
+    tried = []
+    monkeypatch.setattr(zones, "try_zones", lambda codes, *_: tried.append(len(codes)) or (0, []))
+    codes = clustered_codes(np.random.default_rng(0), 2**15, 64)
+    with HashIndex.create(tmp_path / "index", n_bits=64) as index:
+        for _ in range(9):
+            index.add(codes=codes)
+    assert tried == [2**16, 2**17, 2**18]
+
+
+def test_queries_that_give_up_are_scanned_flat(tmp_path):
+    rng = np.random.default_rng(0)
+    codes = clustered_codes(rng, 100_000, 64)
+    queries = np.vstack([codes[:3], random_codes(rng, 20, 64), codes[3:6]])
+    with index_of(tmp_path / "index", codes) as index:
+        searcher = index._database.read(hamming._zone_searcher, None)
+        counts = searcher.nearest(queries, 10, 64, 1).counts
+        assert set(counts.tolist()) == {10, UNFINISHED}
+        assert_top_k(index.search(codes=queries), codes, queries, 10)
+
+
+@pytest.mark.parametrize("fault", ["code", "row"])
+def test_check_finds_zones_that_differ_from_the_codes(tmp_path, always_zones, fault):
+    always_zones(2)
+    codes = np.zeros((BLOCK_ROWS, 8), np.uint8)  # so each part is one zone
+    with index_of(tmp_path / "index", codes) as index:
+        with index._database.writing(Writer) as writer:
+            block = bytearray(writer.get("zones/0", 1))
+            block[zones_offset(64) + (codes.nbytes if fault == "row" else 0)] ^= 1
+            writer.put("zones/0", 1, block)
+            writer.commit()
+        with pytest.raises(CorruptIndexError, match="once" if fault == "row" else "differs"):
+            index.check()
 
 
 def test_random_codes_get_no_zones(tmp_path):
