@@ -192,8 +192,7 @@ def _next_thorough_series(header: Header, end: int) -> range | None:
 
 def _settled_rows(header: Header) -> int:
     """How many rows, in whole blocks, may get zones. Those ahead of a sweep are about to move."""
-    sweep = getattr(header, "sweep", ())
-    return (sweep[0] if sweep else header.n_rows) // BLOCK_ROWS * BLOCK_ROWS
+    return (header.sweep.write if header.sweep else header.n_rows) // BLOCK_ROWS * BLOCK_ROWS
 
 
 def _rows_of(bits: int, header: Header) -> int:
@@ -203,7 +202,7 @@ def _rows_of(bits: int, header: Header) -> int:
 
 def _zone(writer: Writer, rows: range) -> bool:
     """Build one series of zones and commit. Returns False if zones do not pay on these codes."""
-    header, read = writer.header, writer.database.read
+    header, read = writer.header, writer.reread
     n_bits, n_parts = header.n_bits, 0
     tried = rows[: max(_rows_of(_TRIAL_BITS, header), MIN_ROWS)]
     sample = np.linspace(tried[0], tried[-1], _SAMPLE_ROWS).astype(np.int64)
