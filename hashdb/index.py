@@ -298,11 +298,11 @@ class HashIndex:
 
         Examples
         --------
-        >>> from sklearn.datasets import load_digits
-        >>> X, labels = load_digits(return_X_y=True)
-        >>> with HashIndex.build("digits.hdb", X[:300], labels[:300]) as index:
-        ...     index.metric, index.search(X[303], k=3, include="labels").labels.tolist()
-        ('hamming', [1, 1, 1])
+        >>> from sklearn.datasets import load_iris
+        >>> X, labels = load_iris(return_X_y=True)
+        >>> with HashIndex.build("iris.hdb", X[1:], labels[1:]) as index:
+        ...     index.metric, index.search(X[0], k=3, include="labels").labels.tolist()
+        ('hamming', [0, 0, 0])
         """
         folders.require_free(_absolute(path))
         if unlabeled is None:

@@ -111,12 +111,13 @@ def _solvers(_: Path) -> None:
 def _use_rows(index: HashIndex, X: np.ndarray, labels: np.ndarray) -> None:
     """Write, filter and read every kind of field."""
     ids = [f"row {number}" for number in range(len(X))]
-    metadata: dict[str, Any] = {"number": labels, "real": X[:, 0], "text": ids}
-    index.add(X, ids=ids, labels=labels, metadata=metadata)
-    index.upsert(X[0], ids=ids[0])
+    metadata: dict[str, Any] = {"number": labels, "text": ids, "list": [[id] for id in ids]}
+    where = {"number": {"$gt": 0}, "text": {"$in": ids[:200]}, "list": {"$ne": ids[0]}}
+    index.add(X, ids=ids, labels=labels, metadata=metadata, documents=ids)
+    index.upsert(X[0], ids=ids[0], metadata={"number": 1, "text": "a", "list": ["a"]})
     index.update(ids[1], metadata={"number": 1})
     index.delete(ids[2])
-    index.search(X[0], where={"number": {"$gt": 0}, "text": {"$in": ids[:200]}})
+    index.search(X[0], where=where, include=["labels", "metadata", "documents"])
     index.get(ids[:2])
     index.optimize()
     index.check()

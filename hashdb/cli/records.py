@@ -15,7 +15,7 @@ def of_hits(result: Any, query: Any = ...) -> list[Record]:
         "score": result.scores,
         "label": result.labels,
         "metadata": result.metadata,
-        "document": getattr(result, "documents", None),
+        "document": result.documents,
     }
     if query is not ...:
         fields = {name: values[query] for name, values in fields.items() if values is not None}
@@ -28,7 +28,7 @@ def of_rows(rows: Any, stats: dict[str, Any], with_vectors: bool) -> list[Record
         "code": [code.tobytes().hex() for code in rows.codes] if stats["n_bits"] else None,
         "label": rows.labels,
         "metadata": rows.metadata,
-        "document": rows.documents if stats.get("has_documents", False) else None,
+        "document": rows.documents if stats["has_documents"] else None,
         "vector": rows.vectors if with_vectors else None,
     }
     return _records(fields)
@@ -37,13 +37,13 @@ def of_rows(rows: Any, stats: dict[str, Any], with_vectors: bool) -> list[Record
 def included(stats: dict[str, Any]) -> list[str]:
     """The `include` that fetches whatever this index has to show."""
     has = {"labels": "label_kind", "metadata": "columns", "documents": "has_documents"}
-    return [name for name, key in has.items() if stats.get(key)]
+    return [name for name, key in has.items() if stats[key]]
 
 
 def headings(stats: dict[str, Any]) -> list[str]:
     """The columns of a table for what `included` fetches."""
     label = ["label"] * bool(stats["label_kind"])
-    return label + list(stats["columns"]) + ["document"] * stats.get("has_documents", False)
+    return label + list(stats["columns"]) + ["document"] * stats["has_documents"]
 
 
 def cells(record: Record, stats: dict[str, Any]) -> list[Any]:
@@ -51,7 +51,7 @@ def cells(record: Record, stats: dict[str, Any]) -> list[Any]:
     values = [record.get("label")] * bool(stats["label_kind"])
     values += [record["metadata"].get(name) for name in stats["columns"]]
     return list(
-        map(shortened, values + [record.get("document")] * stats.get("has_documents", False))
+        map(shortened, values + [record.get("document")] * stats["has_documents"])
     )
 
 

@@ -25,7 +25,7 @@ def contents(stats: Stats) -> dict[str, str]:
         "ids": stats["id_kind"] or "none yet",
         "labels": labels + ", several a row" * stats["multi_label"],
         "metadata": ", ".join(columns) or "none",
-        "documents": "kept" if stats.get("has_documents", False) else "none",
+        "documents": "kept" if stats["has_documents"] else "none",
         "file": size(stats["file_bytes"]),
     }
     if "shards" in stats:

@@ -23,6 +23,7 @@ from hashdb.data.arguments import PathLike
 from hashdb.integrations.adapting import get_existing, open_or_create, similarity
 
 _SOURCE = "_node_source"  # a node's own metadata may have a key ref_doc_id
+_EMPTY = "_node_empty"  # the keys that hold "" or [], which no filter of an index finds otherwise
 _COMPARISONS = {
     FilterOperator.EQ: "$eq",
     FilterOperator.NE: "$ne",
@@ -164,9 +165,12 @@ class HashDBVectorStore(BasePydanticVectorStore):
             case FilterOperator.ALL:
                 return {"$and": [{name: {"$exists": True}}, *({name: each} for each in values)]}
             case FilterOperator.CONTAINS:
-                return {name: {"$contains": value}}
+                element = {name: {"$contains": value}}
+                if self._index.columns.get(name) not in ("text", "mixed"):
+                    return element
+                return {"$or": [element, self._among_texts(name, lambda text: str(value) in text)]}
             case FilterOperator.IS_EMPTY:
-                return {"$or": [{name: {"$exists": False}}, {name: ""}]}
+                return {"$or": [{name: {"$exists": False}}, {_EMPTY: name}]}
             case FilterOperator.TEXT_MATCH:
                 return self._among_texts(name, lambda text: str(value) in text)
             case FilterOperator.TEXT_MATCH_INSENSITIVE:
@@ -189,7 +193,8 @@ def _metadata(node: BaseNode) -> dict[str, Any]:
     """The node's own keys for filters, beside the whole node as JSON."""
     standard = node_to_metadata_dict(node, remove_text=isinstance(node, TextNode))
     own = json.loads(standard["_node_content"])["metadata"]  # `standard` overwrote its doc_id
-    return standard | own | {_SOURCE: node.ref_doc_id}
+    empty = [key for key, value in own.items() if value in ("", [])]
+    return standard | own | {_SOURCE: node.ref_doc_id, _EMPTY: empty or None}
 
 
 def _nodes(rows: Any) -> list[BaseNode]:

@@ -38,6 +38,7 @@ def stats(view: View, file_bytes: int, health: bool) -> dict[str, Any]:
         "label_kind": header.label_kind,
         "multi_label": header.multi_label,
         "columns": dict(header.columns),
+        "has_documents": header.has_documents,
         "metric": header.metric,
         "keep_vectors": kept_as(header),
         "n_features": header.n_features or (model.n_features if model else None),

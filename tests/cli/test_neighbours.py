@@ -91,9 +91,9 @@ def test_info_and_report_need_no_model(run, name):
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("search notes --code 00", "'hashdb reencode'"),
-        ("search notes q.npy --radius 2", "'hashdb reencode'"),
-        ("prune notes --bits 8 --yes", "'hashdb reencode'"),
+        ("search notes --code 00", "has no model"),
+        ("search notes q.npy --radius 2", "has no model"),
+        ("prune notes --bits 8 --yes", "has no model"),
         ("classify notes q.npy", "no label"),
     ],
 )
