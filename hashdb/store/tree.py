@@ -1,7 +1,10 @@
 """A quick look at LMDB's B-trees, for the damage that LMDB would meet with a SIGBUS or ignore.
 
-It reads with `pread`, and only the trees' own pages: about one for every 130 blocks. The layout
-is that of LMDB 0.9 on a 64-bit machine. `store.pages` has the thorough, slower verification.
+It runs at every open, and reads only the trees' own pages: about one for every 130 blocks. The
+layout is that of LMDB 0.9 on a 64-bit machine.
+
+`store.pages` has the thorough verification, by `lmdb.verify`. That cannot take this one's place:
+it visits every page, at about 0.4 s for each GiB, and passes a file cut inside its last value.
 """
 
 import os
