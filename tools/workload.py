@@ -5,6 +5,7 @@ The expected contents are plain NumPy arrays, and never come from an index.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,10 +18,12 @@ MODEL_BITS = (64, 40, 100)
 SHARES = {"add": 6, "upsert": 6, "update": 3, "delete": 3, "delete where": 1}
 SHARES |= {"optimize": 2, "prune": 1, "reencode": 1, "vacuum": 1}
 N_LABELS = 7
+_STEPS = 64
 
 _rng = np.random.default_rng(0)
 _CENTRES = _rng.normal(size=(200, 12))  # clustered, so that a large index gets zones
 VECTORS = np.float32(_CENTRES[_rng.integers(200, size=4999)] + 0.1 * _rng.normal(size=(4999, 12)))
+VECTORS = np.round(VECTORS * _STEPS) / _STEPS  # so that squared distances are exact in float32
 
 
 @cache
@@ -31,6 +34,23 @@ def model(number: int) -> LSH:
 @cache
 def _model_bits(number: int) -> np.ndarray:
     return np.unpackbits(model(number).transform(VECTORS), axis=1)
+
+
+@cache
+def _extras(number: int) -> dict[str, Any]:
+    """More metadata for a rich row: a list, and for some a time, a dict or a key of mixed kinds."""
+    more = (
+        {"at": datetime(2024, 3, 1, tzinfo=UTC) + timedelta(minutes=number)},
+        {"file": {"page": number, "name": f"naïve {number % 9}"}},
+        {"mixed": (number, str(number), number / 4)[number % 3]},
+        {},
+    )
+    return {"tags": [f"tag {number % 3}", "any"], **more[number % 4]}
+
+
+@cache
+def _document(number: int) -> str | None:
+    return f"text {number} " * (4000 if number % 500 == 1 else number % 10) or None
 
 
 def _ids(keys: np.ndarray) -> list[str]:
@@ -47,7 +67,7 @@ class Contents:
     next_serial: int = 0
     model: int = 0
     bits: tuple[int, ...] = tuple(range(MODEL_BITS[0]))
-    rich: bool = False  # whether the index has a vector metric
+    rich: bool = False  # with a vector metric, documents and more kinds of metadata
 
     def only(self, rows: np.ndarray) -> Contents:
         return replace(
@@ -57,6 +77,13 @@ class Contents:
     def codes(self, serials: np.ndarray) -> np.ndarray:
         return np.packbits(_model_bits(self.model)[:, self.bits], axis=1)[serials % len(VECTORS)]
 
+    def metadata(self) -> list[dict[str, Any]]:
+        pairs = zip(self.marks.tolist(), (self.serials % len(VECTORS)).tolist(), strict=True)
+        return [{"mark": mark, **(_extras(n) if self.rich else {})} for mark, n in pairs]
+
+    def documents(self) -> list[str | None]:
+        return [_document(n) if self.rich else None for n in (self.serials % len(VECTORS)).tolist()]
+
     def rows(self) -> dict[str, Any]:
         """What `read_rows` must return."""
         return {
@@ -64,11 +91,16 @@ class Contents:
             "codes": self.codes(self.serials).tobytes(),
             "vectors": VECTORS[self.serials % len(VECTORS)].tobytes(),
             "labels": (self.serials % N_LABELS).tolist(),
-            "marks": self.marks.tolist(),
+            "metadata": self.metadata(),
+            "documents": self.documents(),
         }
 
     def hits(self, query: int) -> dict[str, Any]:
         """What `read_hits` must return."""
+        if self.rich and query % 2:
+            numbers = self.serials % len(VECTORS)
+            squares = _squares(VECTORS[numbers[numbers % 3 != query % 3]], query)
+            return {"squares": sorted(squares)[:20]}
         allowed = self.only(self.serials % N_LABELS != query % N_LABELS)
         differences = allowed.codes(allowed.serials) ^ self.codes(np.array([query]))
         distances = np.bitwise_count(differences).sum(axis=1)
@@ -91,12 +123,15 @@ def read_rows(index: HashIndex) -> dict[str, Any]:
         "codes": b"".join(rows.codes.tobytes() for rows in batches),
         "vectors": b"".join(rows.vectors.tobytes() for rows in batches),
         "labels": [label for rows in batches for label in rows.labels.tolist()],
-        "marks": [row["mark"] for rows in batches for row in rows.metadata],
+        "metadata": [row for rows in batches for row in rows.metadata],
+        "documents": [text for rows in batches for text in rows.documents or [None] * len(rows)],
     }
 
 
 def read_hits(index: HashIndex, query: int) -> dict[str, Any]:
     """A filtered search by vector, which needs the model, the codes and the columns to agree."""
+    if query % 2 and index.metric == "l2":
+        return _read_neighbours(index, query)
     where = {"label": {"$ne": query % N_LABELS}}
     hits = index.search(VECTORS[query], 20, where=where, metric="hamming", include="metadata")
     return {
@@ -104,6 +139,21 @@ def read_hits(index: HashIndex, query: int) -> dict[str, Any]:
         "distances": hits.distances.tolist(),
         "marks": [row["mark"] for row in hits.metadata],
     }
+
+
+def _read_neighbours(index: HashIndex, query: int) -> dict[str, Any]:
+    """The exact search's distances. The approximate one must at least return what it claims."""
+    where = {"tags": {"$ne": f"tag {query % 3}"}}
+    for recall in (0.98, 1):
+        hits = index.search(VECTORS[query], 20, where=where, recall=recall, include="vectors")
+        squares = np.rint((hits.distances * _STEPS) ** 2).tolist()
+        if squares != _squares(hits.vectors, query) or len(set(hits.ids)) < len(squares):
+            return {"wrong at recall": recall}
+    return {"squares": squares}
+
+
+def _squares(vectors: np.ndarray, query: int) -> list[float]:
+    return (((vectors - VECTORS[query]) * _STEPS) ** 2).sum(axis=1).tolist()
 
 
 class Write(NamedTuple):
@@ -177,7 +227,8 @@ def create(path: Any, rows: int, rich: bool = False) -> Contents:
 
 def _insert(kind: str, before: Contents, replaced: np.ndarray, n_new: int) -> Write:
     serials = before.next_serial + np.arange(len(replaced) + n_new)
-    batch = Contents(np.append(before.keys[replaced], serials[len(replaced) :]), serials, -serials)
+    keys = np.append(before.keys[replaced], serials[len(replaced) :])
+    batch = Contents(keys, serials, -serials, rich=before.rich)
     rest = before.only(np.delete(np.arange(len(before.keys)), replaced))
     after = replace(
         before,
@@ -194,5 +245,6 @@ def _columns(batch: Contents) -> dict[str, Any]:
         "X": VECTORS[batch.serials % len(VECTORS)],
         "ids": _ids(batch.keys),
         "labels": batch.serials % N_LABELS,
-        "metadata": {"mark": batch.marks},
+        "metadata": batch.metadata() if batch.rich else {"mark": batch.marks},
+        "documents": batch.documents() if batch.rich else None,
     }

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class KernelCache(NullCache):
             if checksum == xxh3_64_digest(payload):
                 rtsys.initialize(context)  # numba would import its whole compiler here
                 return CompileResult._rebuild(context, *pickle.loads(payload))
+        _spare_scipy_import()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -87,6 +89,18 @@ class KernelCache(NullCache):
             for path in folder.glob(f"{self._name}-*"):
                 if self._fingerprint not in path.name:
                     path.unlink()
+
+
+@cache
+def _spare_scipy_import() -> None:
+    """Save 0.3 s of a first compile: numba imports SciPy's BLAS only to learn that it is there."""
+    linalg: Any = import_module("numba.np.linalg")
+    check = linalg.ensure_blas
+    try:
+        linalg.ensure_blas = lambda: None
+        import_module("numba.np.arraymath")
+    finally:
+        linalg.ensure_blas = check
 
 
 @cache

@@ -13,6 +13,7 @@ import numpy as np
 
 from hashdb import HashIndex
 from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import cells, neighbours
 from hashdb.operations import zones as zoning
 from hashdb.store import writer
 from tools import workload
@@ -82,22 +83,25 @@ def shared_number() -> Any:
 
 @contextmanager
 def as_if_large() -> Iterator[None]:
-    """Ordinary writes commit in stages and build zones, as huge ones do."""
+    """Ordinary writes commit in stages and build zones and cells, as huge ones do."""
     with (
         mock.patch.object(writer, "STAGE_BYTES", 40_000),
         mock.patch.multiple(zoning, MIN_ROWS=BLOCK_ROWS, STEP_ROWS=BLOCK_ROWS),
+        mock.patch.object(neighbours, "EXACT_ROWS", 50),
+        mock.patch.multiple(cells, TAIL_ROWS=(16, 16), SECONDS=1e-3, _ROW_SECONDS=0),
     ):
         yield
 
 
 def warm_up(folder: Path) -> None:
     """Compile the kernels once, for all children."""
-    contents = workload.create(folder / "warm", BLOCK_ROWS)
-    with HashIndex.open(folder / "warm") as index, as_if_large():
-        for kind in workload.SHARES:
-            write = workload.make_write(kind, contents, 10, np.random.default_rng(0))
-            write.run(index)
-            contents = require_one_of(index, [write.after])
+    for rich in (False, True):
+        contents = workload.create(folder / f"warm-{rich}", 500 if rich else BLOCK_ROWS, rich)
+        with HashIndex.open(folder / f"warm-{rich}") as index, as_if_large():
+            for kind in workload.SHARES:
+                write = workload.make_write(kind, contents, 10, np.random.default_rng(0))
+                write.run(index)
+                contents = require_one_of(index, [write.after])
     for number in range(len(workload.MODEL_BITS)):
         workload.model(number)
 
@@ -106,8 +110,10 @@ def require_one_of(index: HashIndex, allowed: list[Contents]) -> Contents:
     """Which of the allowed contents the index holds, having passed its own check."""
     index.check()
     found = read_rows(index)
+    with mock.patch.object(neighbours, "EXACT_ROWS", 50):  # so that any cells are used
+        hits = [read_hits(index, query) for query in (0, 1)]
     for contents in allowed:
-        if contents.rows() == found and contents.hits(0) == read_hits(index, 0):
+        if contents.rows() == found and [contents.hits(0), contents.hits(1)] == hits:
             return contents
     sizes = " or ".join(str(len(contents.keys)) for contents in allowed)
     raise BrokenPromise(f"{len(found['ids'])} rows are there, but not the {sizes} expected")

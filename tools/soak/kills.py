@@ -82,7 +82,7 @@ def kill_writers(
         with ExitStack() as stack:
             beside = stack.enter_context(HashIndex.open(path)) if held else None
             with as_if_large() if staged else nullcontext():
-                victim = Victim(rng, _write_seconds(rows))
+                victim = Victim(rng, _write_seconds(rows, rich))
                 n_done, step = victim.run(path, (write.run for write in stream(*plan)), beside)
             *done, interrupted = islice(stream(*plan), n_done + 1)
             before = done[-1].after if done else contents
@@ -137,7 +137,7 @@ def interrupt_writes(
             write = next(writes(contents, int(rng.integers(1 << 60)), rows))
             with as_if_large() if rng.integers(2) else nullcontext():
                 try:
-                    delay = 1e-5 + _write_seconds(rows) * rng.random() ** 2
+                    delay = 1e-5 + _write_seconds(rows, rich) * rng.random() ** 2
                     signal.setitimer(signal.ITIMER_REAL, delay)
                     write.run(index)
                     signal.setitimer(signal.ITIMER_REAL, 0)
@@ -149,6 +149,6 @@ def interrupt_writes(
     return tally
 
 
-def _write_seconds(rows: int) -> float:
+def _write_seconds(rows: int, rich: bool) -> float:
     """About how long the slower kinds of write take."""
-    return 0.01 + rows * 3e-6
+    return (0.01 + rows * 3e-6) * (3 if rich else 1)
