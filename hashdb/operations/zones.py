@@ -3,8 +3,9 @@
 Each series of zones covers a span of whole blocks of rows. Rows in no span are scanned flat.
 """
 
+from collections import Counter
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hashdb.data.codes import as_words
 from hashdb.data.metrics import HAMMING
 from hashdb.errors import StorageError
 from hashdb.kernels.planes import BLOCK_ROWS, parts
-from hashdb.search.organise import zone_blocks, zone_rows
+from hashdb.search.organise import rows_digest, zone_blocks, zone_columns
 from hashdb.search.trial import looks_clustered, try_zones
 from hashdb.search.zone_block import block_bytes, head_words, unpack_kind
 from hashdb.search.zones import block_table
@@ -135,23 +136,22 @@ def zone_table(view: View) -> np.ndarray:
 
 def verify_zones(view: View, span: Span) -> None:
     """Check that each part of a series has each row of its span once, with that row's code."""
-    header = view.header
-    codes = as_words(read_code_range(view, span.first, span.stop))
-    times_seen: dict[Any, np.ndarray] = {}
+    header, expected = view.header, 0
+    for start in range(span.first, span.stop, 8 * BLOCK_ROWS):
+        stop = min(start + 8 * BLOCK_ROWS, span.stop)
+        halves = as_words(read_code_range(view, start, stop)).view(np.uint32).T
+        expected += rows_digest(
+            [*halves[: parts(header.n_bits, 32)], np.arange(start, stop, 1, "u4")]
+        )
+    found: Counter[tuple[int, int]] = Counter()
     for number in range(header.series[span.name].n_blocks):
         block = view.block(span.name, number) or b""
-        found, rows = zone_rows(block, header.n_bits)
-        rows -= span.first
-        if not (inside := (rows >= 0) & (rows < span.n_rows)).all():
-            found, rows = found[inside], rows[inside]
-        if not np.array_equal(as_words(found), codes[rows]):
-            raise corrupt(f"block {number} of {span.name} differs from the codes")
-        _, part, n_parts = unpack_kind(int.from_bytes(block[:8], "little"))
-        if n_parts not in times_seen:
-            times_seen[n_parts] = np.zeros((n_parts, span.n_rows), np.uint32)
-        np.add.at(times_seen[n_parts][part], rows, np.uint32(1))
-    if len(times_seen) != 1 or (times_seen[n_parts] != 1).any():
-        raise corrupt(f"{span.name} does not hold each of its rows once")
+        columns = zone_columns(block, header.n_bits)
+        if span.n_rows != span.made_for:
+            columns = columns[:, (span.first <= columns[-1]) & (columns[-1] < span.stop)]
+        found[unpack_kind(int.from_bytes(block[:8], "little"))[1:]] += rows_digest(columns)
+    if any((found[part, len(found)] - expected) % 2**64 for part in range(len(found) or 1)):
+        raise corrupt(f"{span.name} differs from the codes")
 
 
 def _next_series(header: Header, thorough: bool, allowance: int) -> range | None:

@@ -20,9 +20,10 @@ from hashdb.kernels.emit import (
 from hashdb.kernels.jit import intrinsic
 
 LANES = 64  # codes that `close_lanes` compares at once
+PREFETCH_BYTES = 1024  # the most that `prefetch_range` fetches
 _CHUNK_LANES, _LINE_BYTES = 16, 64
 _CHUNK = ir.VectorType(HALF_WORD, _CHUNK_LANES)
-_FEW_LINES, _MOST_LINES = 9, 32  # a full zone of 64-bit codes touches 9 cache lines
+_FEW_LINES = 9  # a full zone of 64-bit codes touches 9 cache lines
 
 
 @intrinsic
@@ -39,7 +40,7 @@ def close_lanes(
 
 @intrinsic
 def prefetch_range(_: Any, address: Any, n_bytes: Any) -> Any:
-    """Prefetch some bytes, or the first 2 KiB of more. The CPU foresees the rest."""
+    """Prefetch some bytes, or the first PREFETCH_BYTES of more."""
     return on_integers(_prefetch_range, 2)
 
 
@@ -81,7 +82,7 @@ def _close_lanes(builder: Any, *arguments: Any) -> Any:
 
 
 def _prefetch_range(builder: Any, address: Any, n_bytes: Any) -> Any:
-    last = builder.sub(_smaller(builder, n_bytes, WORD(_MOST_LINES * _LINE_BYTES)), WORD(1))
+    last = builder.sub(_smaller(builder, n_bytes, WORD(PREFETCH_BYTES)), WORD(1))
     for line in range(_FEW_LINES):
         offset = _smaller(builder, WORD(line * _LINE_BYTES), last)
         prefetch_line(builder, builder.add(address, offset))

@@ -1,11 +1,11 @@
 """Form zones from codes, and lay them out in blocks (see `search.zone_block`)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from hashdb.data.codes import code_bytes
 from hashdb.kernels.planes import code_tiles, parts
 from hashdb.search.splitting import split
 from hashdb.search.zone_block import (
@@ -21,6 +21,7 @@ from hashdb.search.zone_block import (
 )
 
 ZONE_ROWS = 64
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 _LEAST_FILL = 0.7  # of a block, with zones
 
 
@@ -53,13 +54,22 @@ def zone_blocks(
         )
 
 
-def zone_rows(block: bytes, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """The codes and row numbers in a block that `zone_blocks` made."""
-    n_zones, width = unpack_kind(np.frombuffer(block, np.int64, 1)[0])[0], row_bytes(n_bits) // 4
+def zone_columns(block: bytes, n_bits: int) -> np.ndarray:
+    """The rows in a block: a line for each uint32 word of their codes, and then their numbers."""
+    n_zones = unpack_kind(np.frombuffer(block, np.int64, 1)[0])[0]
     starts = np.frombuffer(block, np.uint32, n_zones + 1, starts_offset(n_bits)).astype(np.int64)
     zones = np.frombuffer(block, np.uint32, offset=zones_offset(n_bits))
-    columns = np.ascontiguousarray(zones[_places(starts, width)].T)
-    return columns.view(np.uint8)[:, : code_bytes(n_bits)], columns[:, -1].astype(np.int64)
+    return zones.take(_places(starts, row_bytes(n_bits) // 4))
+
+
+def rows_digest(columns: Iterable[np.ndarray]) -> int:
+    """A sum of 64-bit hashes of rows, given like `zone_columns`. Their order does not matter."""
+    hashes: Any = np.uint64(1)
+    for column in columns:
+        hashes = hashes ^ column
+        hashes *= _MIX
+        hashes ^= hashes >> 32
+    return int((hashes * _MIX).sum())
 
 
 def _places(starts: np.ndarray, width: int) -> np.ndarray:

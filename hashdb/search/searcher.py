@@ -88,7 +88,6 @@ class Searcher:
         self._flat_rows = len(unzoned) * BLOCK_ROWS
         if len(unzoned) and unzoned[-1] == n_rows // BLOCK_ROWS:  # the last block is not full
             self._flat_rows -= -n_rows % BLOCK_ROWS
-        self._most_work = flat_work(n_rows, n_bits, 1) + _SPARE_WORK
         self._scratch_bytes = 0 if zones is None else scratch_bytes(n_bits, len(zones))
         fields = {
             "n_bits": n_bits,
@@ -124,7 +123,8 @@ class Searcher:
         if n_queries == 1 and (budget or work < 2 * _THREAD_WORK):
             return self._run(self._plan, codes, k, radius, budget)
         threads = min(threads, work * n_queries // _THREAD_WORK)
-        size = min(_TASK_QUERIES, _TASK_WORK // self._most_work + 1, _TASK_HITS // k + 1)
+        most_work = max(work, budget, 1)
+        size = min(_TASK_QUERIES, _TASK_WORK // most_work + 1, _TASK_HITS // k + 1)
         if threads > 1 and not budget and n_queries <= min(size, 4 * threads):
             plan, tickets = self._plan.copy(), np.zeros(1, np.int64)
             plan[_TICKETS] = tickets.ctypes.data

@@ -200,7 +200,7 @@ def test_check_finds_zones_that_differ_from_the_codes(tmp_path, always_zones, fa
             block[zones_offset(64) + (codes.nbytes if fault == "row" else 0)] ^= 1
             writer.put("zones/0", 1, block)
             writer.commit()
-        with pytest.raises(CorruptIndexError, match="once" if fault == "row" else "differs"):
+        with pytest.raises(CorruptIndexError, match="differs from the codes"):
             index.check()
 
 
