@@ -1334,7 +1334,7 @@ class HashIndex:
             with self.open(draft, immutable=True) as copy:
                 copy.check(progress=progress)
 
-        backup.backup(self._open_database(), _absolute(dest), check_copy)
+        backup.backup(self._open_database(), _absolute(dest), check_copy, self._threads, progress)
 
     def vacuum(self) -> None:
         """Shrink the file to what the rows need. No byte of a deleted row remains in it.
@@ -1344,7 +1344,7 @@ class HashIndex:
         IndexBusyError
             If another process has the index open.
         """
-        backup.vacuum(self._writable_database())
+        backup.vacuum(self._writable_database(), self._threads)
 
     def _insert(
         self,

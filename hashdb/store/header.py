@@ -213,7 +213,7 @@ def _is_sound(h: Header) -> bool:
         and len({entry.number for entry in h.series.values()}) == len(h.series)
         and all(
             entry.number < h.next_series
-            and (entry.n_blocks <= h.n_rows + 256 or name.startswith((CELLS, TAIL)))
+            and (entry.n_blocks <= h.n_rows + 256 or name.startswith((CELLS, TAIL, RUNS)))
             for name, entry in h.series.items()
         )
     )

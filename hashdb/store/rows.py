@@ -49,8 +49,8 @@ Changes = dict[str, tuple[np.ndarray, Values]]
 
 
 def row_bytes(header: Header) -> int:
-    """How many bytes all rows take, deleted ones too, without the tail and what is derived."""
-    own = (IDS, VECTORS, DOCUMENTS, LABELS, METADATA)
+    """How many bytes all rows take, deleted ones too, without what is derived from them."""
+    own = (IDS, VECTORS, DOCUMENTS, LABELS, METADATA, TAIL)
     stored = sum(series.n_bytes for name, series in header.series.items() if name.startswith(own))
     return stored + header.n_rows * code_bytes(header.n_bits)
 
@@ -157,10 +157,13 @@ def change_rows(writer: Writer, changes: Changes) -> None:
 
 def delete_rows(writer: Writer, rows: np.ndarray) -> None:
     """Delete ascending live rows."""
-    set_flags(writer, DELETED, rows)
-    writer.header.n_deleted += len(rows)
-    writer.header.remnants |= len(rows) > 0
-    writer.deleted += len(rows)
+    header = writer.header
+    if len(rows):
+        if not header.n_deleted:
+            header.lean_bytes = row_bytes(header) // header.n_rows
+        set_flags(writer, DELETED, rows)
+        header.n_deleted, header.remnants = header.n_deleted + len(rows), True
+        writer.deleted += len(rows)
 
 
 def drop_rows(writer: Writer) -> None:

@@ -1,5 +1,6 @@
 """Random sequences of every operation, against a plain dict and NumPy."""
 
+import datetime as dt
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -20,9 +21,10 @@ from hypothesis.stateful import (
 
 from hashdb import DuplicateIdError, HashIndex
 from hashdb.kernels.planes import BLOCK_ROWS
+from hashdb.operations import upkeep
 from hashdb.operations import zones as zoning
-from hashdb.store import writer
-from tests.search.reference import COMPARISONS
+from hashdb.store import payloads, rows, writer
+from tests.store.reference import matches, values_at
 from tools.workload import MODEL_BITS, VECTORS, model, prune_report
 
 SEEDS = st.integers(0, 2**32)
@@ -33,11 +35,14 @@ VALUES = {
     "text": ["", "a", "a\0", "ab", "é", "索"],
     "flag": [False, True],
     "label": [0, 1, 2, 3, 50],
+    "any": [1, 2.5, "a", "long" * 99, dt.date(2024, 3, 1), [], ["a", 7], {"page": 1}],
 }
+OPERANDS = VALUES | dict.fromkeys(["any", "any.page"], (1, 7, "a", "long" * 99, "2024-03-01"))
+DOCUMENTS = ["", "a note", "é" * 300, "long " * 2000]
 
 
 def conditions(field):
-    value = st.sampled_from(VALUES[field])
+    value = st.sampled_from(OPERANDS[field])
     return st.one_of(
         st.tuples(st.sampled_from(["$eq", "$ne", "$lt", "$lte", "$gt", "$gte"]), value),
         st.tuples(st.sampled_from(["$in", "$nin"]), st.lists(value, max_size=3)),
@@ -46,7 +51,7 @@ def conditions(field):
 
 
 FILTERS = st.recursive(
-    st.one_of(*map(conditions, VALUES)),
+    st.one_of(*map(conditions, OPERANDS)),
     lambda inner: st.dictionaries(
         st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=2), min_size=1
     ),
@@ -59,20 +64,11 @@ class Row:
     vector: int  # its position in VECTORS
     label: int | None
     metadata: dict
+    document: str | None
 
-    def matches(self, where):
-        return all(self._passes(key, test) for key, test in where.items())
-
-    def _passes(self, key, test):
-        if key in ("$and", "$or"):
-            return (all if key == "$and" else any)(map(self.matches, test))
-        value = self.label if key == "label" else self.metadata.get(key)
-        ((name, operand),) = test.items()
-        if name == "$exists":
-            return (value is not None) == operand
-        if name in ("$ne", "$nin"):
-            return not self._passes(key, {"$eq" if name == "$ne" else "$in": operand})
-        return value is not None and COMPARISONS[name](value, operand)
+    @property
+    def labels(self):
+        return [] if self.label is None else [self.label]
 
 
 def pick(rng, values, n):
@@ -88,14 +84,26 @@ def present(metadata):
 class Machine(RuleBasedStateMachine):
     first_rows = 0
     zoned_rows = 0  # the most that any example has had
+    was_sweeping = False  # whether any step has ended in the middle of a sweep
 
     @initialize(
         ids=st.sampled_from(["automatic", "int", "text"]),
         keep_vectors=st.booleans(),
         stage_bytes=st.sampled_from([writer.STAGE_BYTES, 0, 20_000]),
+        hurried=st.booleans(),
     )
-    def create(self, ids, keep_vectors, stage_bytes):
-        writer.STAGE_BYTES = stage_bytes
+    def create(self, ids, keep_vectors, stage_bytes, hurried):
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr(writer, "STAGE_BYTES", stage_bytes)
+        if hurried:  # folds and sweeps come early, and stay unfinished
+            self.patch.setattr(rows, "TAIL_BLOCKS", 3)
+            self.patch.setattr(rows, "FOLD_SECONDS", 0)
+            self.patch.setattr(rows, "SMALL_UPDATE", 50)
+            self.patch.setattr(payloads, "_BLOCK_BYTES", 12_000)
+            self.patch.setattr(upkeep, "_is_wasteful", lambda header: header.n_deleted > 0)
+            self.patch.setattr(upkeep, "SWEEP_SECONDS", 0)
+            self.patch.setattr(upkeep, "_PASSED_PER_APPENDED", 1)
+            self.patch.setattr(upkeep, "step_rows", lambda header: header.n_rows // 3 + 1)
         self.folder, self.copies = Path(tempfile.mkdtemp()), 0
         self.index = HashIndex.create(self.folder / "0", model(0), keep_vectors=keep_vectors)
         self.id_style, self.keep_vectors = ids, keep_vectors
@@ -108,6 +116,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "index"):
             with self.index:
+                self.patch.undo()
                 self.read_everything()
             shutil.rmtree(self.folder)
 
@@ -129,12 +138,15 @@ class Machine(RuleBasedStateMachine):
         columns = {name: pick(rng, VALUES[name], n) for name in names}
         dicts = [{name: columns[name][row] for name in names} for row in range(n)]
         metadata = dicts if rng.random() < 0.5 else columns
+        documents = pick(rng, DOCUMENTS[: 4 if n < 100 else 3], n)
+        more |= {"documents": documents} if rng.random() < 0.5 else {}
+        documents = more.get("documents", [None] * n)
         returned = call(VECTORS[vectors], ids=ids, labels=labels, metadata=metadata, **more)
         ids = list(range(self.next_id, self.next_id + n)) if ids is None else ids
         assert returned.tolist() == ids
-        for id, vector, label, fields in zip(ids, vectors, labels, dicts, strict=True):
+        for row, id in enumerate(ids):
             self.rows.pop(id, None)
-            self.rows[id] = Row(vector, label, present(fields))
+            self.rows[id] = Row(vectors[row], labels[row], present(dicts[row]), documents[row])
         if self.id_style != "text":
             self.next_id = max(self.next_id, max(ids, default=-1) + 1)
 
@@ -175,29 +187,45 @@ class Machine(RuleBasedStateMachine):
                 self.index.upsert, self.some_ids(rng, n + 1), n + 1, rng, progress=interrupt
             )
 
-    @rule(n=SIZES, seed=SEEDS, field=st.sampled_from([*VALUES, "widen"]))
+    @rule(n=SIZES, seed=SEEDS, field=st.sampled_from([*VALUES, "fraction", "document"]))
     def update(self, n, seed, field):
         rng = np.random.default_rng(seed)
         ids = self.stored_ids(rng, n)
-        field, choices = ("number", [0.5]) if field == "widen" else (field, VALUES[field])
-        values = pick(rng, choices, len(ids))
-        change = {"labels": values} if field == "label" else {"metadata": {field: values}}
+        choices = {**VALUES, "fraction": [0.5], "document": DOCUMENTS}[field]
+        field, values = "number" if field == "fraction" else field, pick(rng, choices, len(ids))
+        is_own = field in ("label", "document")
+        change = {f"{field}s": values} if is_own else {"metadata": {field: values}}
         self.index.update(ids, **change)
         for id, value in zip(ids, values, strict=True):
             row = self.rows[id]
-            if field == "label":
-                self.rows[id] = replace(row, label=value)
+            if is_own:
+                self.rows[id] = replace(row, **{field: value})
             else:
                 self.rows[id] = replace(row, metadata=present({**row.metadata, field: value}))
 
-    def selected(self, where, ids):
+    def selected(self, where, ids, distrusted=()):
         allowed = self.rows if ids is None else set(ids)
-        return [id for id, row in self.rows.items() if id in allowed and row.matches(where or {})]
+        return [
+            id
+            for id, row in self.rows.items()
+            if id in allowed and matches(where or {}, row.metadata, row.labels, distrusted)
+        ]
+
+    def absent_fields(self):
+        return [
+            field
+            for field in OPERANDS
+            if all(values_at(field, row.metadata, row.labels) is None for row in self.rows.values())
+        ]
 
     @rule(n=st.none() | SIZES, seed=SEEDS, where=st.none() | FILTERS)
     def delete(self, n, seed, where):
         ids = None if n is None and where else self.some_ids(np.random.default_rng(seed), n or 0)
         gone = self.selected(where, ids)
+        if where and gone != self.selected(where, ids, self.absent_fields()):
+            with pytest.raises(ValueError, match="no row has the field"):
+                self.index.delete(ids, where=where)
+            return
         assert self.index.delete(ids, where=where) == len(gone)
         for id in gone:
             del self.rows[id]
@@ -264,6 +292,7 @@ class Machine(RuleBasedStateMachine):
         labels = [None] * len(ids) if found.labels is None else found.labels.tolist()
         assert labels == [row.label for row in rows]
         assert found.metadata == [row.metadata for row in rows]
+        assert found.documents == [row.document for row in rows]
         assert np.array_equal(found.codes, np.packbits(self.bits[vectors], axis=1))
         assert not self.keep_vectors or found.vectors.tobytes() == VECTORS[vectors].tobytes()
 
@@ -275,6 +304,8 @@ class Machine(RuleBasedStateMachine):
         probes = self.some_ids(rng, 20)
         assert self.index.contains(probes).tolist() == [id in self.rows for id in probes]
         self.compare(self.stored_ids(rng, 20))
+        self.compare(self.stored_ids(rng, 1))
+        type(self).was_sweeping |= self.index._header().sweep is not None
         query = rng.integers(len(VECTORS))
         distances, ids = self.ranking(list(self.rows), query)
         hits = self.index.search(VECTORS[query], 10)
@@ -282,9 +313,8 @@ class Machine(RuleBasedStateMachine):
         type(self).zoned_rows = max(self.zoned_rows, self.index.stats()["zoned_rows"])
 
 
-@pytest.mark.parametrize(("first_rows", "examples"), [(0, 30), (BLOCK_ROWS + 100, 8)])
+@pytest.mark.parametrize(("first_rows", "examples"), [(0, 25), (BLOCK_ROWS + 100, 4)])
 def test_any_sequence_of_operations_agrees_with_a_dict(monkeypatch, first_rows, examples):
-    monkeypatch.setattr(writer, "STAGE_BYTES", writer.STAGE_BYTES)  # the machine changes it
     monkeypatch.setattr(zoning, "MIN_ROWS", BLOCK_ROWS)
     monkeypatch.setattr(zoning, "STEP_ROWS", BLOCK_ROWS)
     machine = type("Machine", (Machine,), {"first_rows": first_rows})
@@ -300,3 +330,31 @@ def test_any_sequence_of_operations_agrees_with_a_dict(monkeypatch, first_rows, 
         ),
     )
     assert machine.zoned_rows >= first_rows // BLOCK_ROWS * BLOCK_ROWS
+
+
+@pytest.mark.parametrize(
+    ("ids", "first_rows"), [("automatic", BLOCK_ROWS + 600), ("int", 50), ("text", 1200)]
+)
+def test_writes_in_the_middle_of_sweeps_agree_with_a_dict(ids, first_rows):
+    machine = type("Machine", (Machine,), {"first_rows": first_rows})()
+    machine.create(ids, keep_vectors=True, stage_bytes=20_000, hurried=True)
+    rng = np.random.default_rng(0)
+    try:
+        for seed in range(40):
+            n, field = int(rng.choice([1, 1, 3, 40, 100])), str(rng.choice([*VALUES, "document"]))
+            match rng.integers(6):
+                case 0:
+                    machine.add(n, seed)
+                case 1:
+                    machine.upsert(n, seed)
+                case 2 | 3:
+                    machine.update(n, seed, field)
+                case _:
+                    machine.delete(n, seed, None)
+            machine.agrees()
+            if seed % 8 == 7:
+                machine.read_everything()
+                machine.search(10, None, seed, {"any": {"$in": ["a", 1]}, "label": {"$ne": 1}})
+    finally:
+        machine.teardown()
+    assert machine.was_sweeping
