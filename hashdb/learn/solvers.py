@@ -96,11 +96,11 @@ def cut_codes(
     codes = start.astype(np.float64)
     blocks = [(rows, affinity[rows]) for rows in submodular_blocks(affinity, rng)]
     inner = [links[:, rows] for rows, links in blocks]
+    upper = [sparse.triu(inside, format="coo") for inside in inner]
     for _ in range(_MAX_SWEEPS):
         before = codes.copy()
-        for (rows, links), inside in zip(blocks, inner, strict=True):
+        for (rows, links), inside, edges in zip(blocks, inner, upper, strict=True):
             pull = links @ codes - inside @ codes[rows] + (0 if field is None else field[rows])
-            edges = sparse.triu(inside, format="coo")
             graph = maxflow.GraphFloat(len(rows), edges.nnz)
             nodes = graph.add_nodes(len(rows))
             if edges.nnz:
@@ -108,6 +108,8 @@ def cut_codes(
             graph.add_grid_tedges(nodes, np.maximum(pull, 0), np.maximum(-pull, 0))
             graph.maxflow()
             best, now = signs(~graph.get_grid_segments(nodes)), codes[rows]
+            if np.array_equal(best, now):
+                continue
             if objective(inside, best) + 2 * pull @ (best - now) > objective(inside, now) + 1e-9:
                 codes[rows] = best
         if np.array_equal(codes, before):

@@ -32,7 +32,7 @@ def long_codes(setup: Setup) -> list[Panel]:
 
 def _without_hashing(task: Task) -> dict[str, float]:
     classifiers = {
-        "class by logistic regression": LogisticRegression(C=10, max_iter=1000),
+        "class by logistic regression": LogisticRegression(alpha=0.1, max_iter=1000),
         "class by a neural network": MLPClassifier(256, tol=0.01, random_state=0),
     }
     rows = slice(task.setup.rows(60_000))

@@ -67,7 +67,7 @@ def _problems(task: Task, count: int) -> Iterator[Problem]:
 
 
 def _solve(problem: Problem, solver: str) -> Solution:
-    """Every solver gets the same random numbers for a problem, so MAC starts where cut ends."""
+    """Every solver gets the same random numbers for a problem, so MAC's first round is the cut."""
     return SOLVERS[solver](replace(problem, rng=deepcopy(problem.rng)))
 
 
