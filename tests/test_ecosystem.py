@@ -6,12 +6,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn import config_context
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from hashdb import ITQ, LSH, HashIndex, HashNeighborsTransformer
@@ -38,6 +41,40 @@ def test_its_graph_is_that_of_kneighbors_on_the_bits(mode):
     order = np.abs(bits[400:, None] - bits[:500]).sum(axis=2).argsort(axis=1, kind="stable")
     assert_array_equal(graph.indices, order[:, : graph.indptr[1]].ravel())
     assert ours.transform(X[:0]).shape == (0, 500)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_it_works_in_a_pipeline_that_passes_data_frames(library):
+    def pipeline():
+        graph = HashNeighborsTransformer(model=ITQ_32)
+        return make_pipeline(StandardScaler(), graph, KNeighborsClassifier(metric="precomputed"))
+
+    expected = pipeline().fit(X[:300], y[:300]).predict(X[300:400])
+    asked = pipeline().set_output(transform=library).fit(X[:300], y[:300])
+    assert_array_equal(asked.predict(X[300:400]), expected)
+    with config_context(transform_output=library):
+        assert_array_equal(pipeline().fit(X[:300], y[:300]).predict(X[300:400]), expected)
+        assert list(LSH(9).fit_transform(X[:5]).columns) == ["lsh0", "lsh1"]
+
+
+@pytest.mark.parametrize(
+    ("interface", "kind"), [("sparray", sparse.csr_array), ("spmatrix", sparse.csr_matrix)]
+)
+def test_its_graph_follows_sparse_interface(interface, kind):
+    transformer = HashNeighborsTransformer(model=ITQ_32)
+    with config_context(sparse_interface=interface):
+        assert type(transformer.fit_transform(X[:50])) is kind
+        assert type(transformer.transform(X[:0])) is kind
+
+
+@pytest.mark.parametrize("transformer", [LSH(9), HashNeighborsTransformer(model=LSH(9))], ids=repr)
+def test_input_features_must_be_those_of_the_fit(transformer):
+    transformer.fit(pd.DataFrame(X[:20, 2:4], columns=["a", "b"]))
+    names = transformer.get_feature_names_out()
+    assert_array_equal(transformer.get_feature_names_out(["a", "b"]), names)
+    for wrong in ["b", "a"], ["a"]:
+        with pytest.raises(ValueError, match="input_features"):
+            transformer.get_feature_names_out(wrong)
 
 
 def test_each_fitted_row_is_its_own_first_neighbour_among_equal_codes():

@@ -1,18 +1,18 @@
 """What every model does around its own way of learning bits."""
 
-import os
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hashdb.data.arguments import brief, whole_number
+from hashdb.data.arguments import PathLike, brief, whole_number
 from hashdb.data.codes import MAX_BITS, code_bytes
 from hashdb.data.vectors import Vectors, parse_vectors
 from hashdb.learn.blas import one_blas_thread
+from hashdb.learn.filling import fill_with_random_bits
 from hashdb.learn.supervision import (
     Neighbours,
     SharedLabels,
@@ -29,7 +29,7 @@ _CHECKED_VALUES = 1 << 28  # in larger data, only the rows that train the model 
 _UNSAVED_SETTINGS = ("n_jobs", "progress", "warm_start")
 
 
-class HashModel(TransformerMixin, BaseEstimator):
+class HashModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Base of the models. A model supplies `_learn`; `fit` leaves its result in `encoder_`."""
 
     _uses_supervision = False
@@ -51,7 +51,7 @@ class HashModel(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def _learn(self, training: Training, n_bits: int) -> tuple[FeatureMap, Layer]:
-        """Learn `n_bits` bits, on `training.features` if it is set."""
+        """Learn `n_bits` bits, on `training.features` if it is set. It may return fewer."""
         raise NotImplementedError
 
     def _supervision(self, n_rows: int, y: Any, similar: Any, dissimilar: Any) -> Supervision:
@@ -59,9 +59,30 @@ class HashModel(TransformerMixin, BaseEstimator):
         return parse_supervision(n_rows, y if self.pool else None, similar, dissimilar)
 
     def fit(self, X: Any, y: Any = None, *, similar: Any = None, dissimilar: Any = None) -> Self:
-        """Train on vectors `X`, with labels `y`, (m, 2) arrays of row numbers, or neither.
+        """Train the model. A fit that fails leaves it as it was.
 
-        `X` may be a memory map larger than RAM. A fit that fails leaves the model as it was.
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            One row or more: an array, list, data frame or sparse matrix, or a memory map or HDF5
+            dataset larger than RAM. Bits that too few rows cannot teach are random hyperplanes.
+        y : array-like, optional
+            A label for each row, as ints or text, with None or NaN for a row that has none. For
+            several labels per row, pass lists or an indicator matrix. `LSH`, `ITQ` and `PCAHash`
+            read labels only to choose from a `pool`.
+        similar, dissimilar : array-like of shape (pairs, 2), optional
+            Pairs of row numbers, in place of labels.
+
+        Returns
+        -------
+        Self
+            The fitted estimator, whose `encoder_` holds the model.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If an option is out of range, `X` is empty or not finite, the labels or pairs do not fit
+            the rows, or a warm start cannot extend the fitted model.
         """
         n_bits = whole_number("n_bits", self.n_bits, 1, MAX_BITS)
         pool = n_bits if self.pool is None else whole_number("pool", self.pool, n_bits, MAX_BITS)
@@ -84,7 +105,9 @@ class HashModel(TransformerMixin, BaseEstimator):
         )
         if n_bits > n_old:
             with one_blas_thread():
-                encoder = self._describe(*self._learn(training, pool - n_old), training)
+                learned = self._learn(training, pool - n_old)
+                model = fill_with_random_bits(*learned, pool - n_old, training)
+                encoder = _with_rehearsal(self._describe(*model, training), training)
             if pool > n_bits:
                 encoder = self._keep_best(encoder, training, n_bits - n_old)
             encoder = _append(old, encoder) if old else encoder
@@ -93,26 +116,95 @@ class HashModel(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Packed uint8 codes of shape (rows, ceil(n_bits / 8))."""
+        """Turn vectors into codes.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            In any form that `fit` takes.
+
+        Returns
+        -------
+        ndarray of uint8, of shape (rows, ceil(n_bits / 8))
+            The bits, packed as by `numpy.packbits`.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+        ValueError, TypeError
+            If `X` is not finite, or has other columns than in training.
+        """
         check_is_fitted(self)
         vectors = _table(X, self.encoder_.n_features)
         self._check_columns(X, vectors, reset=False)
         return self.encoder_.encode(vectors)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A name for each byte of the code."""
-        check_is_fitted(self)
-        prefix, width = type(self).__name__.lower(), code_bytes(self.encoder_.n_bits)
-        return np.array([f"{prefix}{byte}" for byte in range(width)], object)
+        """Name each byte of the code, such as "ilh0".
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model, for this class's `load` or `Encoder.load`."""
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The input's column names, which are checked against those seen in `fit`.
+
+        Returns
+        -------
+        ndarray of str
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+        ValueError
+            If `input_features` are not the columns seen in `fit`.
+        """
+        return super().get_feature_names_out(input_features)
+
+    @property
+    def _n_features_out(self) -> int:
+        """What scikit-learn's mixin counts the names by."""
+        return code_bytes(self.encoder_.n_bits)
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted model, for this class's `load` or `Encoder.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced, in one step.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+        OSError
+            If the file cannot be written.
+        """
         check_is_fitted(self)
         self.encoder_.save(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A fitted estimator with the saved parameters, which can transform or gain more bits."""
+    def load(cls, path: PathLike) -> Self:
+        """Read a model that this class saved.
+
+        Parameters
+        ----------
+        path : str or path
+            The file that `save` wrote.
+
+        Returns
+        -------
+        Self
+            A fitted estimator with the saved parameters, which can transform or gain more bits.
+
+        Raises
+        ------
+        ValueError
+            If another class saved the model.
+        OSError, CorruptIndexError, FormatVersionError
+            As for `Encoder.load`.
+        """
         encoder = Encoder.load(path)
         if encoder.name != cls.__name__:
             raise ValueError(f"{path} holds the model {brief(encoder.name)}; use Encoder.load")
@@ -122,7 +214,7 @@ class HashModel(TransformerMixin, BaseEstimator):
             model.feature_names_in_ = np.array(encoder.columns, object)
         return model
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = []
@@ -153,6 +245,8 @@ class HashModel(TransformerMixin, BaseEstimator):
             select_bits_greedily,
         )
 
+        if len(training.vectors) < 2:  # a query needs another row to find
+            return encoder.select(np.arange(n_bits))
         rows = np.sort(training.draw(sample_size(encoder.n_bits)))
         chunks = (training.vectors.take(rows[piece]) for piece in training.pieces(rows))
         codes, trained = zip(
@@ -190,8 +284,8 @@ def _table(X: Any, n_features_if_empty: int = 1) -> Vectors:
 
 def _training_vectors(X: Any, old: Encoder | None) -> Vectors:
     vectors = _table(X)
-    if len(vectors) < 2:
-        raise ValueError(f"fitting needs at least 2 rows, got n_samples={len(vectors)}")
+    if not len(vectors):
+        raise ValueError("fitting needs at least 1 row, got n_samples=0")
     if vectors.n_features > MAX_FEATURES:
         raise ValueError(
             f"fitting takes at most {MAX_FEATURES:,} features, got {vectors.n_features:,}; reduce "
@@ -211,6 +305,20 @@ def _seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(1 << 31))
 
 
+def _with_rehearsal(encoder: Encoder, training: Training) -> Encoder:
+    """Record how some rows fared before the classifier trained on them."""
+    if training.rehearsal is None:
+        return encoder
+    rows, chances = training.rehearsal
+    codes = []
+    for piece in training.pieces(rows):
+        X = training.vectors.take(rows[piece])
+        scores = encoder.output(np.hstack([encoder.features.project(X), chances[piece]]))
+        codes.append(np.stack([np.packbits(scores > 0, axis=1), encoder.encode(X, threads=1)], 1))
+    novelties = np.sort(1 - chances.sum(axis=1))
+    return replace(encoder, rehearsal=np.concatenate(codes), novelties=novelties)
+
+
 def _append(old: Encoder, new: Encoder) -> Encoder:
     return replace(
         new,
@@ -219,4 +327,6 @@ def _append(old: Encoder, new: Encoder) -> Encoder:
         classes=list(dict.fromkeys(old.classes + new.classes)),
         fingerprints=np.union1d(old.fingerprints, new.fingerprints),
         columns=old.columns or new.columns,
+        rehearsal=None,  # it has no codes for the new bits
+        novelties=old.novelties,
     )

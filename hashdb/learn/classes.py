@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from hashdb.learn.geometry import deviations, discriminant_axes, principal_axes, spread
-from hashdb.learn.network import train_classifier
+from hashdb.learn.network import MAX_NOISE, train_classifier
+from hashdb.learn.quiet import quiet_axes
 from hashdb.learn.supervision import SharedLabels, squared_distances
 from hashdb.learn.training import Training
 from hashdb.model.features import FeatureMap, Layer
@@ -15,8 +16,12 @@ _TRAINING_ROWS = 100_000
 _NETWORK_CLASSES = 512  # above this, a network is slow to train
 _NETWORK_CLASS_ROWS = 20  # with fewer rows in the mean class, a network learns them by heart
 _MAX_CLASSES = 8192
-_AXIS_RANGE = (128, 512)
-_CLASS_AXES = 32
+_AXIS_RANGE = (192, 256)
+_MOST_AXES = 512  # for long codes
+_KEPT_VARIANCE = 0.95
+_DISCRIMINANT_ROWS = 10_000
+_HELD_BACK_ROWS = 1000
+_HELD_BACK_SHARE = 0.05
 _PROBE_ROWS = 2000
 _RESCALING_GAIN = 0.03
 
@@ -28,27 +33,55 @@ def class_features(training: Training, labels: SharedLabels, n_bits: int) -> Fea
     use_network = n_classes <= min(_NETWORK_CLASSES, sizes.sum() // _NETWORK_CLASS_ROWS)
     rows, indicator = _balanced_sample(labels, _TRAINING_ROWS, _MAX_CLASSES, training.rng)
     mean = training.linear_features().mean
-    scales = _column_scales(training, labels, mean)
-    sample = (training.sample - mean) * scales
-    axes = principal_axes(sample, int(np.clip(n_bits // 2, *_AXIS_RANGE)), training.rng)
-    if axes.shape[1] < len(mean) and use_network:
-        centres = np.zeros((indicator.shape[1], len(mean)), np.float32)
-        for piece in training.pieces(rows):
-            centres += indicator[piece].T @ ((training.peek(rows[piece]) - mean) * scales)
-        axes = _add_class_axes(axes, centres / indicator.sum(axis=0)[:, None], training.rng)
-    axes = axes / np.sqrt(deviations(sample @ axes))  # halfway to white
-    axes *= np.sqrt(axes.shape[1]) / spread(sample @ axes.astype(np.float32))
-    projection = _linear(scales[:, None] * axes)
+    projection = _projection(training, labels, mean, n_bits)
     projected = np.vstack(
         [projection(training.take(rows[piece]) - mean) for piece in training.pieces(rows)]
     )
-    if not use_network:
+    held_back = _held_back(indicator, training.rng)
+    if use_network:
+        report = partial(training.report, "training")
+        networks = train_classifier(projected, indicator, held_back, training.rng, report)
+        features, early = (FeatureMap(mean, projection, *network) for network in networks)
+        chances = early.activate(projected[held_back])
+    else:
+        axes, units = _nearest_centre(projected, indicator)
+        features = FeatureMap(mean, _linear(projection.weights @ axes), units=units)
+        axes, units = _nearest_centre(projected[~held_back], indicator[~held_back])
+        early = FeatureMap(mean, _linear(projection.weights @ axes), units=units)
+        chances = early.activate(projected[held_back] @ axes)
         training.report("training", 1, 1)
-        return _nearest_centre(mean, projection, projected, indicator)
-    report = partial(training.report, "training")
-    return FeatureMap(
-        mean, projection, *train_classifier(projected, indicator, training.rng, report)
-    )
+    training.rehearsal = (rows[held_back], chances) if held_back.any() else None
+    return features
+
+
+def _projection(training: Training, labels: SharedLabels, mean: np.ndarray, n_bits: int) -> Layer:
+    """Principal components halfway to white, then any quiet directions that part the classes.
+
+    The outputs have a mean variance of about 1.
+    """
+    scales = _column_scales(training, labels, mean)
+    sample = (training.sample - mean) * scales
+    fewest, most = np.maximum(_AXIS_RANGE, min(n_bits // 2, _MOST_AXES)).tolist()
+    axes = principal_axes(sample, most, training.rng)
+    sizes = deviations(sample @ axes)
+    enough = np.cumsum(sizes**2).searchsorted(_KEPT_VARIANCE * spread(sample) ** 2) + 1
+    axes, sizes = axes[:, : max(enough, fewest)], sizes[: max(enough, fewest)]
+    levels = np.sqrt(sizes / sizes.mean())
+    size = training.rows_in_memory(_DISCRIMINANT_ROWS)
+    rows, indicator = _balanced_sample(labels, size, size // 4, training.rng)
+    audible = axes[:, levels > MAX_NOISE]  # the others drown in the network's training noise
+    quiet = quiet_axes((training.take(rows) - mean) * scales, indicator, audible, training.rng)
+    axes = np.hstack([axes * levels / sizes, quiet]).astype(np.float32)
+    return _linear(scales[:, None] * axes * (axes.shape[1] ** 0.5 / spread(sample @ axes)))
+
+
+def _held_back(indicator: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Mark some rows at random, but not the first two of any class."""
+    n_rows, by_class = indicator.shape[0], indicator.tocsc()
+    marks = rng.random(n_rows) < min(_HELD_BACK_SHARE, _HELD_BACK_ROWS / n_rows)
+    starts, ends = by_class.indptr[:-1], by_class.indptr[1:]
+    marks[by_class.indices[np.concatenate([starts, np.minimum(starts + 1, ends - 1)])]] = False
+    return marks
 
 
 def _linear(weights: np.ndarray) -> Layer:
@@ -95,19 +128,8 @@ def _column_scales(training: Training, labels: SharedLabels, mean: np.ndarray) -
     return standard if agreement(standard) > agreement(common) + _RESCALING_GAIN else common
 
 
-def _add_class_axes(axes: np.ndarray, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Add the directions between classes that have too little variance to be principal."""
-    missed = centres - centres @ axes @ axes.T
-    if np.linalg.norm(missed) <= 0.01 * np.linalg.norm(centres):
-        return axes
-    count = min(_CLASS_AXES, len(centres) - 1, len(axes) - axes.shape[1])
-    return np.hstack([axes, principal_axes(missed, max(1, count), rng)])
-
-
-def _nearest_centre(
-    mean: np.ndarray, projection: Layer, projected: np.ndarray, indicator: sparse.csr_array
-) -> FeatureMap:
-    """Linear discriminant analysis: Gaussian classes that share one covariance."""
+def _nearest_centre(projected: np.ndarray, indicator: sparse.csr_array) -> tuple[np.ndarray, Layer]:
+    """Linear discriminant analysis: its axes, and on those the logits of Gaussian classes."""
     sizes = indicator.sum(axis=0)
     centres = indicator.T @ projected / sizes[:, None]
     rows, classes = indicator[:, sizes > 1].nonzero()
@@ -119,5 +141,4 @@ def _nearest_centre(
     # A centre of few rows is mostly noise along the axes where classes hardly differ.
     between = np.maximum(deviations(projected @ axes) ** 2 - 1, 0)
     centres *= between / (between + 1 / sizes[:, None])
-    units = Layer(centres.T, -np.square(centres).sum(axis=1) / 2)
-    return FeatureMap(mean, _linear(projection.weights @ axes), units=units)
+    return axes, Layer(centres.T, -np.square(centres).sum(axis=1) / 2)

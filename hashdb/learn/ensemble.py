@@ -41,6 +41,8 @@ def learn_ensemble(
     """A task carries its subset and its own seed, so the result is the same on any workers."""
     if procedure.solver in ("cut", "mac"):
         import_maxflow()
+    if not (n_bits := training.learnable_bits(n_bits)):
+        return training.nothing_learned()
     features = shared_features(training, HASH_FUNCTIONS[procedure.hash_function].n_anchors)
     sizes = group_sizes(n_bits, procedure.group_bits)
     seeds = training.rng.integers(1 << 62, size=len(sizes)).tolist()

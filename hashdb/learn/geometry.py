@@ -1,5 +1,6 @@
 """Linear algebra for bits that keep neighbourhoods. Rows are centred float32 throughout."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,10 @@ def deviations(rows: np.ndarray) -> np.ndarray:
 def principal_axes(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` directions of falling variance, as columns. At least one is returned."""
     rows = rows / spread(rows)
-    if rows.shape[1] <= max(_DENSE_DIMENSIONS, 2 * min(count, _MAX_AXES)):
+    if 2 * len(rows) <= min(rows.shape[1], 2 * _DENSE_DIMENSIONS):
+        _, singular, transposed = np.linalg.svd(rows.astype(np.float64), full_matrices=False)
+        variances, axes = singular[:count] ** 2, transposed[:count].T
+    elif rows.shape[1] <= max(_DENSE_DIMENSIONS, 2 * min(count, _MAX_AXES)):
         variances, axes = np.linalg.eigh((rows.T @ rows).astype(np.float64))
         variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
     else:
@@ -87,7 +91,9 @@ def itq_planes(
     return axes @ rotate_to_corners(rows @ axes, frame, iterations)
 
 
-def neighbourhood_bits(rows: np.ndarray, n_bits: int, rng: np.random.Generator) -> Layer:
+def neighbourhood_bits(
+    rows: np.ndarray, n_bits: int, rng: np.random.Generator, recipes: Sequence[Recipe] = RECIPES
+) -> Layer:
     """Hyperplanes by the recipe that best keeps these rows' nearest neighbours.
 
     Scores have a deviation of 1. The rows must be in random order.
@@ -100,7 +106,7 @@ def neighbourhood_bits(rows: np.ndarray, n_bits: int, rng: np.random.Generator) 
     nearest = np.argpartition(
         squared_distances(queries, base), min(_TRIAL_NEIGHBOURS, len(base) - 1), axis=1
     )[:, :_TRIAL_NEIGHBOURS]
-    candidates = [_hyperplanes(base, axes, n_bits, recipe, rng) for recipe in RECIPES]
+    candidates = [_hyperplanes(base, axes, n_bits, recipe, rng) for recipe in recipes]
     best = min(candidates, key=lambda bits: _rank_loss(bits(queries), bits(base), nearest))
     sizes = deviations(rows @ best.weights)
     return Layer(best.weights / (sizes * scale), best.bias / sizes)

@@ -65,26 +65,57 @@ class ILH(SupervisedModel):
     The default needs no tuning, and fits with labels, with pairs or with neither. Naming `solver`,
     or any option from there to `C`, runs the papers' procedure on a subset per bit instead.
 
-    Args:
-        n_bits: The code length, 1 to 4,096.
-        label_share: The share of the default's bits that follow the labels, from 0 to 1. The rest
-            keep neighbourhoods. Left out, it is a half, or more for short codes and many classes.
-        solver: "cut", "mac", "alternating", "icm" (if left out), "relaxed-codes",
-            "relaxed-weights", "relaxed-lpp" or "smoothed".
-        hash_function: "linear-svm" (if left out), "kernel-svm" or "shared-ridge".
-        diversity: "disjoint" (if left out), "bootstrap", "starts", "local" or "local-kmeans++".
-        subset_size: Rows per bit: 5,000, or fewer for small data.
-        max_features: The share of the features that each bit draws; all if left out.
-        n_pairs: Similar and dissimilar partners sampled per row: 100 of each.
-        n_neighbors: Without supervision, the rows of its subset that a row is similar to: 2%.
-        C: The inverse of the hash function's regularisation.
-        pool: Learn this many bits and keep the best `n_bits`, by `prune_score`.
-        prune_score: "precision" or "f1".
-        warm_start: Let `fit` keep the fitted bits and add more, up to `n_bits`.
-        unlabeled: A label that means none, such as scikit-learn's -1.
-        n_jobs: joblib's workers for the papers' procedure. The model does not depend on it.
-        progress: Called as `progress(stage, done, total)`.
-        random_state: A seed, which makes the fit repeatable.
+    Parameters
+    ----------
+    n_bits : int, default 64
+        The code length, from 1 to 4,096.
+    label_share : float, optional
+        The share of the default's bits that follow the labels, from 0 to 1. The rest keep
+        neighbourhoods. Left out, it is 7/16 or more, by the number and the size of the classes.
+    solver : str, optional
+        How a bit's targets are found: "icm" (the default), "cut", "mac", "alternating",
+        "relaxed-codes", "relaxed-weights", "relaxed-lpp" or "smoothed".
+    hash_function : {"linear-svm", "kernel-svm", "shared-ridge"}, optional
+        What is fitted to the targets. The default is "linear-svm".
+    diversity : str, optional
+        Which rows train each bit: "disjoint" (the default), "bootstrap", "starts", "local",
+        "local-kmeans++" or "local-mixed".
+    subset_size : int, optional
+        Rows per bit. The default is 5,000, or fewer for small data.
+    max_features : float, optional
+        The share of the features that each bit draws. The default is all of them.
+    n_pairs : int, optional
+        Similar partners sampled for each row, and as many dissimilar ones. The default is 100.
+    n_neighbors : int, optional
+        Without labels or pairs, how many rows of its subset a row is similar to. The default is 2%.
+    C : float, optional
+        The inverse of the regularisation. The default is 1, or 30 on Gaussian features.
+    pool : int, optional
+        Learn this many bits, and keep the best `n_bits` by `prune_score`.
+    prune_score : {"precision", "f1"}, default "precision"
+        What the bits of a pool are chosen by.
+    warm_start : bool, default False
+        Let `fit` keep the fitted bits and add more, up to `n_bits`.
+    unlabeled : int or str, optional
+        A label that means none, such as scikit-learn's -1.
+    n_jobs : int, optional
+        joblib's workers for the papers' procedure. The model does not depend on it.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+    random_state : int, Generator or RandomState, optional
+        A seed, which makes the fit repeatable.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The fitted model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> ILH(32, random_state=0).fit(X, y).transform(X[:3]).shape
+    (3, 4)
     """
 
     def __init__(
@@ -150,9 +181,20 @@ class ILH(SupervisedModel):
 class KSH(SupervisedModel):
     """Supervised hashing with kernels: each bit corrects the errors of those before it.
 
-    `group_bits` couples only that many bits, and gives each group its own subset. Left out, all
-    bits are coupled. `solver="cut"` gives KSHcut. The other options are those of `ILH`, except
-    that `solver` defaults to "smoothed" and `hash_function` to "kernel-svm".
+    Parameters
+    ----------
+    n_bits : int, default 64
+        The code length, from 1 to 4,096.
+    group_bits : int, optional
+        Couple only this many bits, and give each group its own subset. The default is all bits.
+    solver : str, default "smoothed"
+        One of `ILH`'s solvers. "cut" gives KSHcut.
+    hash_function : {"linear-svm", "kernel-svm", "shared-ridge"}, default "kernel-svm"
+        What is fitted to the targets.
+    diversity, subset_size, max_features, n_pairs, n_neighbors, C : optional
+        As for `ILH`, with the same defaults.
+    pool, prune_score, warm_start, unlabeled, n_jobs, progress, random_state : optional
+        As for `ILH`, with the same defaults.
     """
 
     def __init__(

@@ -15,7 +15,15 @@ _ITQ_ITERATIONS = 50
 
 
 class LSH(HashModel):
-    """Random Gaussian hyperplanes. The options are those of `ILH`."""
+    """Locality-sensitive hashing: random Gaussian hyperplanes through the mean.
+
+    Parameters
+    ----------
+    n_bits : int, default 64
+        The code length, from 1 to 4,096.
+    pool, prune_score, warm_start, random_state : optional
+        As for `ILH`, with the same defaults.
+    """
 
     def _learn(self, training: Training, n_bits: int) -> tuple[FeatureMap, Layer]:
         return _through_mean(
@@ -26,11 +34,19 @@ class LSH(HashModel):
 class ITQ(HashModel):
     """Iterative quantisation: the principal components, rotated to lie near their signs.
 
-    With more bits than dimensions, each further set of bits has a rotation of its own. The options
-    are those of `ILH`.
+    With more bits than dimensions, each further set of bits has a rotation of its own.
+
+    Parameters
+    ----------
+    n_bits : int, default 64
+        The code length, from 1 to 4,096.
+    pool, prune_score, warm_start, random_state : optional
+        As for `ILH`, with the same defaults.
     """
 
     def _learn(self, training: Training, n_bits: int) -> tuple[FeatureMap, Layer]:
+        if not (n_bits := training.learnable_bits(n_bits)):
+            return training.nothing_learned()
         centred = training.linear_features().project(training.sample)
         axes = principal_axes(centred, n_bits, training.rng)
         width = axes.shape[1]
@@ -44,9 +60,18 @@ class ITQ(HashModel):
 class PCAHash(HashModel):
     """The signs of the principal components (tPCA).
 
-    `group_bits` gives bagged PCA: that many components from each of several disjoint subsets of
-    `subset_size` rows. Bits beyond the number of dimensions are bagged too. The other options are
-    those of `ILH`.
+    Bits beyond the number of dimensions are bagged, as with `group_bits`.
+
+    Parameters
+    ----------
+    n_bits : int, default 64
+        The code length, from 1 to 4,096.
+    group_bits : int, optional
+        Gives bagged PCA: this many components from each of several disjoint subsets of the rows.
+    subset_size : int, optional
+        The rows in each subset. The default is 5,000, or half of the rows if that is fewer.
+    pool, prune_score, warm_start, random_state : optional
+        As for `ILH`, with the same defaults.
     """
 
     def __init__(
@@ -75,12 +100,14 @@ class PCAHash(HashModel):
             None if self.subset_size is None else whole_number("subset_size", self.subset_size, 2)
         )
         features, groups = training.linear_features(), []
-        if self.group_bits is None:
+        group_bits = self.group_bits
+        group_bits = None if group_bits is None else whole_number("group_bits", group_bits, 1)
+        if not (n_bits := training.learnable_bits(n_bits)):
+            return training.nothing_learned()
+        if group_bits is None:
             group_bits = training.n_old_bits + n_bits
             axes = principal_axes(features.project(training.sample), group_bits, training.rng)
             groups.append(axes[:, training.n_old_bits :])
-        else:
-            group_bits = whole_number("group_bits", self.group_bits, 1)
         subsets = draw_subsets(training, np.arange(len(training.vectors)), "disjoint", size, n_bits)
         while (missing := n_bits - sum(group.shape[1] for group in groups)) > 0:
             centred = features.project(training.take(next(subsets)))

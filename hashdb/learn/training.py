@@ -9,12 +9,13 @@ import numpy as np
 from hashdb.data.arguments import Progress
 from hashdb.data.vectors import Vectors
 from hashdb.learn.supervision import Supervision
-from hashdb.model.features import FeatureMap
+from hashdb.model.features import FeatureMap, Layer
 from hashdb.model.fingerprints import fingerprint
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_VALUES = 1 << 25
 _PROBE_ROWS = 500
+_ENOUGH_DIRECTIONS = 1024
 _MAX_SCALE = 1e32
 _OUTLIER_REACH = 5  # in multiples of how far the values of nine rows in ten stray from the median
 
@@ -24,6 +25,8 @@ class Training:
     """Learners read rows through this, a bounded number at a time.
 
     When bits are added to a fitted model, `features` is its map and `n_old_bits` its length.
+    A classifier leaves in `rehearsal` the numbers of some rows, and the class probabilities that it
+    gave them before it had trained on them.
     """
 
     vectors: Vectors
@@ -33,6 +36,7 @@ class Training:
     features: FeatureMap | None = None
     n_old_bits: int = 0
     fingerprints: list[np.ndarray] = field(default_factory=list)
+    rehearsal: tuple[np.ndarray, np.ndarray] | None = None
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Read rows to train on, and record that they did."""
@@ -78,9 +82,27 @@ class Training:
         """Uniformly drawn rows, in random order, for all that needs no labels."""
         return self.take(self.draw(self.rows_in_memory(_SAMPLE_ROWS)))
 
+    def learnable_bits(self, n_bits: int, rows_per_bit: int = 1) -> int:
+        """How many of `n_bits` the rows can teach. Random hyperplanes will make up the rest.
+
+        A bit takes `rows_per_bit` distinct rows, until there are enough for every feature.
+        """
+        # The projection of a model that is already fitted can take no columns for random bits.
+        if not n_bits or (self.features and self.features.projection):
+            return n_bits
+        taught = (len(np.unique(fingerprint(self.sample))) - 1) // rows_per_bit
+        needed = min(self.n_old_bits + n_bits, self.vectors.n_features, _ENOUGH_DIRECTIONS)
+        share = min(taught / needed, 1)
+        return max(int(share * (self.n_old_bits + n_bits)) - self.n_old_bits, 0)
+
     def linear_features(self) -> FeatureMap:
         """The map that new linear bits are built on."""
         return self.features or FeatureMap(self.sample.mean(axis=0, dtype=np.float64))
+
+    def nothing_learned(self) -> tuple[FeatureMap, Layer]:
+        """A linear model with no bits, for rows that are too few to teach any."""
+        self.report("training", 1, 1)
+        return self.linear_features(), Layer.without_outputs(self.vectors.n_features)
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self.progress is not None:

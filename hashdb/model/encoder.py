@@ -1,40 +1,65 @@
 """A fitted model as plain arrays: what an index stores, and all that a server needs to encode."""
 
-import os
-import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgpack
 import numpy as np
 from xxhash import xxh3_64_digest
 
-from hashdb.data.arguments import brief
-from hashdb.data.codes import MAX_BITS, code_bytes, unpack
+from hashdb.data.arguments import PathLike, brief
+from hashdb.data.codes import MAX_BITS, code_bytes, select_bits, unpack
+from hashdb.data.paths import replacing
 from hashdb.data.vectors import Vectors, parse_vectors
-from hashdb.errors import CorruptIndexError, FormatVersionError
 from hashdb.kernels.threads import core_count, map_threads
 from hashdb.model.features import FeatureMap, Layer
 from hashdb.model.fingerprints import fingerprint
+from hashdb.model.format import MAGIC, pack_model, unpack_model
 
-FORMAT_VERSION = 1
-_MAGIC = b"hashdb-model"
-_HEADER_BYTES = len(_MAGIC) + 4 + 8  # then the version and the checksum of the rest
 TASK_ROWS = 480
 _RESCORE_BITS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    """Bit j of a vector is 1 where `output(features(x))[j]` is positive.
+    """A fitted model as plain arrays, which encodes vectors without importing scikit-learn.
 
-    A row gets the same scores, to the last digit, alone, in any batch, on any number of threads
-    and after `select`. `settings` are the parameters of the estimator that trained the model,
-    `fingerprints` the sorted 32-bit hashes of its training rows, and `columns` the names of their
-    features if they came in a data frame.
+    Get one from `Encoder.load`, an estimator's `encoder_` or an index's `model`. Bit j of a vector
+    is 1 where `output(features(x))[j]` is positive. A row gets the same scores, to the last digit,
+    alone, in any batch, on any number of threads and after `select`.
+
+    Attributes
+    ----------
+    features : FeatureMap
+        The part of the model that all bits share.
+    output : Layer
+        The weights and the bias of each bit.
+    name : str
+        The class of the estimator that trained the model.
+    supervised : bool
+        Whether labels or pairs trained it.
+    classes : list of int or str
+        The labels that it was trained on.
+    settings : dict
+        The estimator's parameters.
+    fingerprints : ndarray of uint32
+        The sorted hashes of the training rows.
+    columns : sequence of str
+        The names of the features, if the training rows came in a data frame.
+    rehearsal : ndarray of shape (rows, 2, bytes), or None
+        For some training rows, the code that each had before the model was trained on it, and its
+        final code. `HashIndex.classify` learns from these how often new rows get a wrong code.
+    novelties : ndarray of float32
+        Those rows' probabilities of having none of the classes, at that time, ascending.
+
+    Examples
+    --------
+    >>> from hashdb import LSH
+    >>> LSH(16, random_state=0).fit([[0, 1], [1, 0], [1, 1]]).save("small.model")
+    >>> Encoder.load("small.model").encode([[2, 1], [0, 3]]).shape
+    (2, 2)
     """
 
     features: FeatureMap
@@ -45,6 +70,8 @@ class Encoder:
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
     columns: Sequence[str] = ()
+    rehearsal: np.ndarray | None = None
+    novelties: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_bits <= MAX_BITS:
@@ -53,6 +80,8 @@ class Encoder:
             raise ValueError("the model's last layer does not fit its features")
         if len(self.columns) not in (0, self.n_features):
             raise ValueError("the model's column names do not fit its features")
+        if self.rehearsal is not None and self.rehearsal.shape[1:] != (2, code_bytes(self.n_bits)):
+            raise ValueError("the model's rehearsed codes do not fit its bits")
 
     def __repr__(self) -> str:
         return f"<Encoder {self.name}: {self.n_features} features to {self.n_bits} bits>"
@@ -62,25 +91,54 @@ class Encoder:
 
     @property
     def n_bits(self) -> int:
+        """The length of a code."""
         return len(self.output)
 
     @property
     def n_features(self) -> int:
+        """The length of a vector."""
         return len(self.features.mean)
 
     @cached_property
     def digest(self) -> str:
-        """Tells this model from any other."""
+        """A hash, in hex, that tells this model from any other."""
         return xxh3_64_digest(self.to_bytes()).hex()
 
     def parse(self, X: Any) -> tuple[Vectors, bool]:
-        """`parse_vectors`, which also refuses vectors that this model would misread."""
+        """Check that vectors suit this model, without reading them yet.
+
+        Parameters
+        ----------
+        X : array-like
+            As for `encode`.
+
+        Returns
+        -------
+        tuple
+            A lazy table of the rows, and whether `X` was a single vector.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If `X` is not numeric, has another width, or has its columns in another order.
+        """
         vectors, single = parse_vectors(X, self.n_features)
         self.check_columns(vectors.columns)
         return vectors, single
 
     def check_columns(self, names: Sequence[str] | None) -> None:
-        """Refuse named features that come in another order than in training."""
+        """Refuse named features that come in another order than in training.
+
+        Parameters
+        ----------
+        names : sequence of str, or None
+            The features' names. Names that the model does not know are accepted.
+
+        Raises
+        ------
+        ValueError
+            If a known name stands in another place.
+        """
         if names and self.columns and list(names) != list(self.columns):
             known = set(self.columns)
             for found, expected in zip(names, self.columns, strict=True):
@@ -91,28 +149,97 @@ class Encoder:
                     )
 
     def encode(self, X: Any, *, threads: int | None = None) -> np.ndarray:
-        """Packed codes, one per row; a 1-D vector gives a 1-D code."""
+        """Turn vectors into codes. `transform` is the same call.
+
+        Parameters
+        ----------
+        X : array-like of shape (features,) or (rows, features)
+            An array, list, data frame, sparse matrix, memory map or HDF5 dataset.
+        threads : int, optional
+            The most threads to use. The default is one for each core.
+
+        Returns
+        -------
+        ndarray of uint8, of shape (bytes,) or (rows, bytes)
+            The bits, packed as by `numpy.packbits`.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If `X` is not numeric, has another width, or holds NaN or infinity.
+        """
         return self._map(X, self._pack, code_bytes(self.n_bits), np.uint8, threads)
 
     transform = encode
 
     def scores(self, X: Any, *, threads: int | None = None) -> np.ndarray:
-        """The float32 numbers whose signs are the bits, of shape (rows, n_bits)."""
+        """The numbers whose signs are the bits. The larger one is, the surer its bit.
+
+        Parameters
+        ----------
+        X : array-like
+            As for `encode`.
+        threads : int, optional
+            As for `encode`.
+
+        Returns
+        -------
+        ndarray of float32, of shape (rows, n_bits)
+
+        Raises
+        ------
+        ValueError, TypeError
+            As for `encode`.
+        """
         return self._map(parse_vectors(X)[0], self._score, self.n_bits, np.float32, threads)
 
     def select(self, bits: Sequence[int] | np.ndarray) -> Encoder:
-        """The encoder whose bit j is this one's bit `bits[j]`."""
+        """Make an encoder of some of this one's bits.
+
+        Parameters
+        ----------
+        bits : sequence of int
+            The positions to keep, in their new order.
+
+        Returns
+        -------
+        Encoder
+            Its bit j is this one's bit `bits[j]`.
+
+        Raises
+        ------
+        ValueError
+            If `bits` is empty, or names a position that the code does not have.
+        """
         kept = np.asarray(bits)
         if kept.ndim != 1 or kept.dtype.kind not in "iu" or len(kept) == 0:
             raise ValueError(f"bits must be a list of at least one position, got {brief(bits)}")
         if kept.min() < 0 or kept.max() >= self.n_bits:
             raise ValueError(f"bits must be from 0 to {self.n_bits - 1}, got {brief(bits)}")
-        return replace(self, output=self.output.select(kept))
+        rehearsal = self.rehearsal
+        if rehearsal is not None:
+            codes = select_bits(rehearsal.reshape(2 * len(rehearsal), -1), kept.tolist())
+            rehearsal = codes.reshape(len(rehearsal), 2, -1)
+        return replace(self, output=self.output.select(kept), rehearsal=rehearsal)
 
     def asymmetric_distances(self, scores: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Hamming distances in which each differing bit costs the size of the query's score.
 
-        Takes scores (queries, n_bits) and codes (queries, m, bytes), and gives (queries, m).
+        Parameters
+        ----------
+        scores : ndarray of shape (queries, n_bits)
+            From `scores`.
+        codes : ndarray of shape (queries, candidates, bytes)
+            The codes to compare with each query.
+
+        Returns
+        -------
+        ndarray of float32, of shape (queries, candidates)
+
+        Raises
+        ------
+        ValueError
+            If the scores or the codes have another length than this model's.
         """
         distances = np.empty(codes.shape[:2], np.float32)
         step = _RESCORE_BITS // self.n_bits
@@ -124,81 +251,106 @@ class Encoder:
         return distances
 
     def trained_on(self, chunk: np.ndarray) -> np.ndarray:
-        """Which float32 rows trained the model. Rarely, another row is taken for one."""
+        """Tell which rows trained the model. Rarely, another row is taken for one.
+
+        Parameters
+        ----------
+        chunk : array-like of shape (rows, features)
+            Rows that fit in memory.
+
+        Returns
+        -------
+        ndarray of bool
+
+        Raises
+        ------
+        ValueError
+            If the rows are not numbers.
+        """
         if len(self.fingerprints) == 0:
             return np.zeros(len(chunk), bool)
-        prints = fingerprint(chunk)
+        prints = fingerprint(np.ascontiguousarray(chunk, np.float32))
         return self.fingerprints.take(self.fingerprints.searchsorted(prints), mode="clip") == prints
 
     def to_bytes(self) -> bytes:
-        shared = self.features
-        body = msgpack.packb(
-            {
-                "mean": _pack_array(shared.mean),
-                "layers": [
-                    [_pack_array(one.weights), _pack_array(one.bias)] for one in self._layers
-                ],
-                "gamma": shared.gamma,
-                "name": self.name,
-                "supervised": self.supervised,
-                "classes": self.classes,
-                "settings": self.settings,
-                "fingerprints": self.fingerprints.astype("<u4").tobytes(),
-                **({"columns": list(self.columns)} if self.columns else {}),
-            },
-            unicode_errors="surrogatepass",
-        )
-        return _MAGIC + FORMAT_VERSION.to_bytes(4, "little") + xxh3_64_digest(body) + body
+        """The model as `save` writes it.
+
+        Returns
+        -------
+        bytes
+            In the oldest format that can hold the model, so that an old model keeps its `digest`.
+        """
+        return pack_model({own.name: getattr(self, own.name) for own in fields(self)})
 
     @staticmethod
     def from_bytes(buffer: bytes | memoryview) -> Encoder:
-        """Read what `to_bytes` wrote. The result keeps no reference to `buffer`."""
-        header, body = bytes(buffer[:_HEADER_BYTES]), memoryview(buffer)[_HEADER_BYTES:]
-        if len(header) < _HEADER_BYTES or not header.startswith(_MAGIC):
-            raise CorruptIndexError("this is not a hashdb model; write one with model.save(path)")
-        version = int.from_bytes(header[-12:-8], "little")
-        if version != FORMAT_VERSION:
-            raise FormatVersionError(
-                f"the model has format {version}, but hashdb reads {FORMAT_VERSION}; upgrade it"
-            )
-        try:
-            if xxh3_64_digest(body) != header[-8:]:
-                raise ValueError("its checksum is wrong")
-            return _from_fields(**msgpack.unpackb(body, unicode_errors="surrogatepass"))
-        except (ValueError, TypeError, OverflowError) as error:
-            raise CorruptIndexError(f"the model is damaged ({error}); restore a copy") from error
+        """Read what `to_bytes` wrote, in this or any earlier version of hashdb.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file, replacing any that is there in one step."""
-        target = Path(path)
-        draft = target.with_name(f".hashdb-{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(target)) from None
-        finally:
-            draft.unlink(missing_ok=True)
+        Parameters
+        ----------
+        buffer : bytes or memoryview
+            The result keeps no reference to it.
+
+        Returns
+        -------
+        Encoder
+
+        Raises
+        ------
+        CorruptIndexError
+            If the bytes are damaged, or are no model.
+        FormatVersionError
+            If a newer hashdb wrote them.
+        """
+        return unpack_model(buffer, Encoder)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a file.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there is replaced, in one step.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written. The old one then stays.
+        """
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(self.to_bytes())
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> Encoder:
-        with Path(path).open("rb") as file:
-            magic = file.read(len(_MAGIC))
-            return Encoder.from_bytes(magic + file.read() if magic == _MAGIC else magic)
+    def load(path: PathLike) -> Encoder:
+        """Read a saved model. The file holds only arrays and plain values, and is never unpickled.
 
-    @property
-    def _layers(self) -> tuple[Layer, ...]:
-        return self.features.projection, self.features.hidden, self.features.units, self.output
+        Parameters
+        ----------
+        path : str or path
+            A file that `save` wrote, of an encoder or an estimator.
+
+        Returns
+        -------
+        Encoder
+
+        Raises
+        ------
+        OSError
+            If the file cannot be read.
+        CorruptIndexError, FormatVersionError
+            As for `from_bytes`.
+        """
+        with Path(path).open("rb") as file:
+            magic = file.read(len(MAGIC))
+            return Encoder.from_bytes(magic + file.read() if magic == MAGIC else magic)
 
     @cached_property
     def _score(self) -> Callable[[np.ndarray], np.ndarray]:
         from hashdb.model.layers import forward, pack_layer  # numba is slow to import
 
         shared, n_bits = self.features, self.n_bits
-        model = (shared.mean, *map(pack_layer, self._layers), len(shared.projection), shared.gamma)
+        layers = (*shared.layers, self.output)
+        model = (shared.mean, *map(pack_layer, layers), len(shared.projection), shared.gamma)
 
         def score(chunk: np.ndarray) -> np.ndarray:
             chunk = chunk.view() if chunk.flags.aligned else chunk.copy()
@@ -245,38 +397,3 @@ def as_encoder(model: Any) -> Encoder:
         f"model must be a fitted ILH, LSH, PCAHash, ITQ or KSH, or an Encoder, got {brief(model)}; "
         "read a saved one with Encoder.load(path)"
     )
-
-
-def _pack_array(array: np.ndarray) -> tuple[tuple[int, ...], bytes]:
-    return array.shape, array.astype("<f4").tobytes()
-
-
-def _unpack_array(shape: Any, data: Any) -> np.ndarray:
-    return np.frombuffer(data, "<f4").reshape(shape)
-
-
-def _from_fields(
-    *,
-    mean: Any,
-    layers: Any,
-    gamma: Any,
-    name: Any,
-    supervised: Any,
-    classes: Any,
-    settings: Any,
-    fingerprints: Any,
-    columns: Any = (),
-) -> Encoder:
-    kinds = (type(value) for value in (gamma, name, supervised, classes, settings))
-    if tuple(kinds) != (float, str, bool, list, dict):
-        raise TypeError("a field has the wrong type")
-    if not all(isinstance(label, int | str) for label in classes):
-        raise TypeError("a class is neither an integer nor text")
-    if not isinstance(columns, list | tuple) or not all(isinstance(one, str) for one in columns):
-        raise TypeError("a column's name is not text")
-    projection, hidden, units, output = (
-        Layer(_unpack_array(*weights), _unpack_array(*bias)) for weights, bias in layers
-    )
-    features = FeatureMap(_unpack_array(*mean), projection, hidden, units, gamma)
-    prints = np.sort(np.frombuffer(fingerprints, "<u4")).astype(np.uint32)
-    return Encoder(features, output, name, supervised, classes, settings, prints, columns)

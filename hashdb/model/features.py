@@ -30,6 +30,10 @@ class Layer:
         return Layer(self.weights[:, outputs], self.bias[outputs])
 
     @classmethod
+    def without_outputs(cls, n_inputs: int) -> Layer:
+        return cls(np.zeros((n_inputs, 0)))
+
+    @classmethod
     def join(cls, layers: list[Layer]) -> Layer:
         """One layer with the outputs of all, in order."""
         weights = np.hstack([layer.weights for layer in layers])
@@ -47,7 +51,7 @@ class FeatureMap:
     - with gamma = 0, class probabilities exp(a) / (1 + Σ exp(a)), the rest being "none of these";
     - with gamma > 0, Gaussian bumps exp(a - gamma |z|²).
 
-    The methods serve training. They use BLAS, which rounds differently from the encoder.
+    The methods use BLAS, which rounds differently from the encoder.
     """
 
     mean: np.ndarray
@@ -62,12 +66,16 @@ class FeatureMap:
         if self.mean.ndim != 1 or len(self.mean) == 0 or not 0 <= self.gamma < np.inf:
             raise ValueError("a model needs a mean vector and a finite gamma")
         width = len(self.mean)
-        for layer in (self.projection, self.hidden, self.units):
+        for layer in self.layers:
             if len(layer.weights) != (width if layer else 0):
                 raise ValueError("the shapes of the model's layers do not fit together")
             width = len(layer) or width
         if bool(self.projection) != bool(self.units) or (self.hidden and not self.units):
             raise ValueError("a layer of the model is missing")
+
+    @property
+    def layers(self) -> tuple[Layer, Layer, Layer]:
+        return self.projection, self.hidden, self.units
 
     @property
     def n_outputs(self) -> int:
@@ -90,6 +98,11 @@ class FeatureMap:
         top = sums.max(axis=1, keepdims=True, initial=0)
         odds = np.exp(np.maximum(sums - top, LOWEST_EXPONENT))
         return odds / (odds.sum(axis=1, keepdims=True) + np.exp(-top))
+
+    def novelty(self, X: np.ndarray) -> np.ndarray:
+        """Each row's probability of "none of these", for a map whose units are classes."""
+        with np.errstate(over="ignore", invalid="ignore"):  # a huge row is simply novel
+            return np.nan_to_num(1 - self.activate(self.project(X)).sum(axis=1), nan=1)
 
 
 def frozen_floats(values: np.ndarray) -> np.ndarray:

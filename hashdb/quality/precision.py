@@ -32,7 +32,8 @@ class Evaluation:
     recall : float
         The share of all relevant rows that are in the top `k`.
     map : float
-        The mean average precision over the whole ranking.
+        The mean average precision: over the whole ranking by Hamming distance, and over the top `k`
+        by vectors.
     k : int
         The cut-off.
     n_queries : int

@@ -14,11 +14,17 @@ import numpy as np
 
 from hashdb.data.labels import factorize
 
-_SHARPNESSES = (0.1, 1.0, 2.0, 4.0, 8.0)  # the first is a plain vote, with ties going to the nearer
+_SHARPNESSES = (
+    0.05,
+    1.0,
+    2.0,
+    4.0,
+    8.0,
+)  # the first is a plain vote, with ties going to the nearer
 _PLAIN_WEIGHTS = np.array([0.0, 1.0, 0.0, 0.0, 0.0])  # these give the share of the vote alone
 _PRIOR_STRENGTH = 2.0
 _NEWTON_STEPS = 12
-_FAR_QUANTILE = 0.98
+_UNUSUAL_SHARE = 0.05
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,13 +54,12 @@ class Neighbours(NamedTuple):
 class Calibration(NamedTuple):
     """How to weigh neighbours, and how to turn the outcome of a vote into a confidence.
 
-    The farthest voter weighs `exp(-sharpness)` times the nearest. `typical` and `far` are the
-    median and a high quantile of the voters' mean distance, and `unit` is the distances' scale.
+    The farthest voter weighs `exp(-sharpness)` times the nearest. `reaches` are the known queries'
+    mean distances to their voters, ascending, and `unit` is the scale on which those vary.
     """
 
-    sharpness: float = 2.0
-    typical: float = 0.0
-    far: float = np.inf
+    sharpness: float = 4.0
+    reaches: np.ndarray = np.empty(0)
     unit: float = 1.0
     weights: np.ndarray = _PLAIN_WEIGHTS
 
@@ -74,16 +79,31 @@ class _Tally(NamedTuple):
     multi: bool
 
 
-def vote(neighbours: Neighbours, calibration: Calibration) -> Classification:
-    """Each query's answer. Every neighbour must have a label."""
+def vote(neighbours: Neighbours, calibration: Calibration, ceiling: Any = 1.0) -> Classification:
+    """Each query's answer. Every neighbour must have a label.
+
+    A query's confidence is at most its `usualness`, and at most its entry in `ceiling`.
+    """
     n_queries = len(neighbours.distances)
     if not neighbours.distances.size:
         return Classification(np.full(n_queries, None), np.zeros(n_queries))
     tally = _tally(neighbours, calibration.sharpness)
     chances = _logistic(_evidence(tally, neighbours.distances, calibration) @ calibration.weights)
-    # The regression knows nothing of queries that lie beyond all that it was fitted on.
-    beyond = np.maximum(neighbours.distances.mean(axis=1) - calibration.far, 0) / calibration.unit
-    return Classification(_answers(tally), chances * np.exp(-np.square(beyond) / 2))
+    if len(known := calibration.reaches):
+        reaches = neighbours.distances.mean(axis=1)
+        beyond_all = np.maximum(reaches - known[-1], 0) / calibration.unit
+        ceiling = np.minimum(ceiling, usualness(reaches, known) * np.exp(-(beyond_all**2) / 8))
+    return Classification(_answers(tally), np.minimum(chances, ceiling))
+
+
+def usualness(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """1, or less for a value that is among the largest few of the ascending `known` ones.
+
+    The regression has seen only queries of the stored classes. Few of those lie that far out, but
+    most queries of other classes do, so there it is not to be trusted.
+    """
+    as_large = len(known) - known.searchsorted(values)
+    return np.minimum((as_large + 0.5) / (len(known) + 0.5) / _UNUSUAL_SHARE, 1)
 
 
 def calibrate(neighbours: Neighbours, truth: np.ndarray) -> Calibration:
@@ -93,20 +113,27 @@ def calibrate(neighbours: Neighbours, truth: np.ndarray) -> Calibration:
     distances = neighbours.distances
     known = [set(labels) if isinstance(labels, list) else {labels} for labels in truth.tolist()]
 
-    def judge(sharpness: float) -> tuple[float, float, _Tally, np.ndarray]:
-        """The Brier score of the shares, less a constant, and which entries are right."""
+    def judge(sharpness: float) -> tuple[_Tally, np.ndarray]:
         tally = _tally(neighbours, sharpness)
         entries = zip(tally.queries.tolist(), tally.labels.tolist(), strict=True)
         is_right = np.array([label in known[query] for query, label in entries])
-        return tally.shares @ (tally.shares - 2 * is_right), sharpness, tally, is_right
+        return tally, np.logical_and.reduceat(is_right | ~tally.is_answer, tally.firsts)
 
-    _, sharpness, tally, is_right = min(map(judge, _SHARPNESSES))
-    typical, far = np.quantile(distances.mean(axis=1), [0.5, _FAR_QUANTILE]).tolist()
+    outcomes = {sharpness: judge(sharpness) for sharpness in _SHARPNESSES}
+
+    def sure_gain(sharpness: float) -> float:
+        """The answers that it gets right and a plain vote does not, less what luck could give."""
+        changes = outcomes[sharpness][1].astype(int) - outcomes[_SHARPNESSES[0]][1]
+        return changes.sum() - 1.5 * np.count_nonzero(changes) ** 0.5
+
+    sharpness = max(outcomes, key=sure_gain)
+    tally, all_right = outcomes[sharpness]
+    reaches = np.sort(distances.mean(axis=1))
+    typical, far = np.quantile(reaches, [0.5, 1 - _UNUSUAL_SHARE]).tolist()
     # A few queries show little of the spread, and Hamming distances come in steps of 1.
     step = float(distances.dtype.kind in "iu")
     unit = max((far - typical) / 2, abs(typical) / len(truth), step) or 1.0
-    calibration = Calibration(sharpness, typical, far, unit)
-    all_right = np.logical_and.reduceat(is_right | ~tally.is_answer, tally.firsts)
+    calibration = Calibration(sharpness, reaches, unit)
     weights = _fit_logistic(_evidence(tally, distances, calibration), all_right)
     return calibration._replace(weights=weights)
 
@@ -156,7 +183,8 @@ def _evidence(tally: _Tally, distances: np.ndarray, calibration: Calibration) ->
     evidence[:, 1] = np.log((k * share + 0.5) / (k * (1 - share) + 0.5))
     evidence[:, 2] = 2 * has_loser * tally.shares[loser] / share
     evidence[:, 3] = np.arcsinh(lead / calibration.unit)
-    evidence[:, 4] = np.arcsinh((distances.mean(axis=1) - calibration.typical) / calibration.unit)
+    typical = calibration.reaches[len(calibration.reaches) // 2] if len(calibration.reaches) else 0
+    evidence[:, 4] = np.arcsinh((distances.mean(axis=1) - typical) / calibration.unit)
     return evidence
 
 

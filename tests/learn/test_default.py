@@ -5,11 +5,14 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from hashdb import ILH, ITQ, LSH
+from hashdb import ILH, ITQ, KSH, LSH, PCAHash
 from hashdb.learn import classes, network, training
-from hashdb.learn.default import class_splits
+from hashdb.learn.labelled import class_splits
+from hashdb.learn.quiet import quiet_axes
 from tests.learn.cases import (
     bits,
     blobs,
@@ -65,6 +68,45 @@ def test_without_labels_it_keeps_neighbours_as_well_as_itq_and_lsh(n_bits):
         for kind in (ILH, ITQ, LSH)
     )
     assert ours > max(theirs) - 0.01
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 5, 12, 40, 150])
+def test_a_fit_on_few_rows_serves_later_ones_as_well_as_lsh(n_rows):
+    def found(kind, labelled=False):
+        starts = range(200, 1000, 200)
+        parts = [slice(start, start + n_rows) for start in starts]
+        models = [kind(random_state=p.start).fit(X[p], y[p] if labelled else None) for p in parts]
+        assert min(len(np.unique(model.transform(X), axis=0)) for model in models) > 900
+        return np.mean([neighbours_found(model, X[:100], X[100:], 10) for model in models])
+
+    lsh = found(LSH)
+    assert found(ILH) > lsh
+    if n_rows <= 5:
+        assert min(found(ILH, True), found(ITQ), found(PCAHash), found(KSH, True)) > lsh
+
+
+def test_copies_of_a_few_rows_count_as_few():
+    model = ILH(random_state=0).fit(np.tile(X[:3], (300, 1)), np.tile(y[:3], 300))
+    assert len(np.unique(model.transform(X), axis=0)) > 900
+
+
+@pytest.mark.parametrize(
+    ("n_loud", "n_classes", "quietness"), [(300, 10, 1e-2), (40, 10, 1e-4), (300, 150, 1e-2)]
+)
+def test_labels_are_learned_from_quiet_directions(n_loud, n_classes, quietness):
+    rng = np.random.default_rng(1)
+    signal, labels = blobs(1700, 20, n_classes, spread=2)
+    points = np.hstack([quietness * signal, rng.standard_normal((1700, n_loud))])
+    points = points @ np.linalg.qr(rng.standard_normal((n_loud + 20, n_loud + 20)))[0]
+    lda = LinearDiscriminantAnalysis(tol=1e-8).fit(points[200:], labels[200:])
+    best = lda.score(points[:200], labels[:200])
+    assert held_out_precision(fitted(points, labels), points, labels, 8) > best - 0.05 > 0.85
+
+
+def test_no_quiet_direction_is_taken_from_noise():
+    points, labels = blobs(600, 400, 5, spread=0)
+    points, indicator = points.astype(np.float32), sparse.csr_array(np.eye(5)[labels])
+    assert quiet_axes(points, indicator, np.eye(400, 50, dtype=np.float32), RNG).shape == (400, 0)
 
 
 AWKWARD = {
@@ -179,9 +221,10 @@ def test_memory_does_not_grow_with_a_mapped_file(tmp_path, monkeypatch):
     assert peak < mapped.nbytes
 
 
-def test_class_splits_are_balanced_and_far_apart():
-    sides = class_splits(20, 16, np.random.default_rng(0))
-    assert not sides.sum(axis=0).any()
+def test_class_splits_part_even_classes_that_lie_together():
+    rng = np.random.default_rng(0)
+    sides = class_splits(rng.standard_normal((10, 16)).repeat(2, axis=0), rng)
+    assert abs(sides.sum(axis=0)).max() <= 4
     assert (16 * pdist(sides, "hamming")).min() >= 5
 
 
@@ -194,7 +237,7 @@ def test_the_networks_gradients_match_finite_differences():
         logits = (inputs @ parameters[0] + parameters[1]).clip(0) @ parameters[2] + parameters[3]
         return (np.log(1 + np.exp(logits).sum(axis=1)) - (targets * logits).sum(axis=1)).mean()
 
-    gradients = network._gradients(parameters, inputs, targets)
+    gradients = network._gradients(parameters, inputs, targets)[0]
     for values, gradient in zip(parameters, gradients, strict=True):
         for position in np.ndindex(values.shape):
             before = loss()

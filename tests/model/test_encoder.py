@@ -2,6 +2,7 @@ import copy
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -177,6 +178,26 @@ def test_a_saved_model_comes_back_the_same(kind, tmp_path):
         assert again.trained_on(X).all()
 
 
+def test_a_model_of_format_1_gives_the_scores_and_the_bytes_that_it_always_did():
+    folder = Path(__file__).parent / "format-1"
+    model, expected = Encoder.load(folder / "ilh.model"), np.load(folder / "scores.npy")
+    assert model.features.hidden and model.rehearsal is None
+    assert_allclose(model.scores(vectors(30, 6)), expected, atol=1e-5)
+    assert_array_equal(model.encode(vectors(30, 6)), np.packbits(expected > 0, axis=1))
+    assert model.to_bytes() == (folder / "ilh.model").read_bytes()
+
+
+def test_rehearsed_codes_are_saved_in_format_2_and_follow_the_selected_bits():
+    bits = np.random.default_rng(0).integers(2, size=(5, 2, 37), dtype=np.uint8)
+    facts = {"rehearsal": np.packbits(bits, axis=2), "novelties": np.float32([0.25, 0.5])}
+    data = replace(random_encoder("network"), **facts).to_bytes()
+    model = Encoder.from_bytes(data).select([36, 0, 17])
+    assert data[12] == 2 and model.novelties.tolist() == [0.25, 0.5]
+    assert_array_equal(model.rehearsal, np.packbits(bits[:, :, [36, 0, 17]], axis=2))
+    with pytest.raises(FormatVersionError, match="has format 3"):
+        Encoder.from_bytes(data[:12] + b"\3" + data[13:])
+
+
 def test_a_failed_save_names_the_path_and_leaves_nothing(tmp_path):
     (tmp_path / "folder").mkdir()
     with pytest.raises(IsADirectoryError, match="folder"):
@@ -212,7 +233,15 @@ def test_every_truncation_and_changed_byte_is_noticed():
             Encoder.from_bytes(changed)
 
 
-SMALL_MODELS = [replace(random_encoder(kind, 2, 3, 229), columns=["a", "b"]) for kind in KINDS]
+SMALL_MODELS = [
+    replace(
+        random_encoder(kind, 2, 3, 229),
+        columns=["a", "b"],
+        rehearsal=np.zeros((1, 2, 1), np.uint8),
+        novelties=np.ones(1),
+    )
+    for kind in KINDS
+]
 VALUES = st.recursive(
     st.none()
     | st.booleans()
@@ -240,7 +269,7 @@ def assert_refused_or_usable(body):
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
-@given(st.sampled_from(SMALL_MODELS), st.lists(st.integers(0, 8), min_size=1, max_size=5), VALUES)
+@given(st.sampled_from(SMALL_MODELS), st.lists(st.integers(0, 10), min_size=1, max_size=5), VALUES)
 def test_decoder_survives_any_field(model, path, value):
     node = fields = msgpack.unpackb(model.to_bytes()[HEADER_BYTES:])
     path = [1, *path] if len(path) > 2 else path  # the deep paths lie in "layers"
