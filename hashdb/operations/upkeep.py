@@ -66,7 +66,10 @@ def _sweep(writer: Writer, progress: Progress | None) -> None:
         forget_zones(writer, changed.start, changed.stop)
         writer.commit()
         owed -= passed
-        if (sweep := writer.header.sweep) is None or (owed <= 0 and time.monotonic() > deadline):
+        if (sweep := writer.header.sweep) is None:
+            writer.commit()  # LMDB reuses the pages that a commit frees only after another one
+            return
+        if owed <= 0 and time.monotonic() > deadline:
             return
         if progress:
             progress("reclaiming", sweep.read, writer.header.n_rows)
