@@ -25,7 +25,7 @@ from hashdb.kernels import gate as _gate  # noqa: F401 - from here on, a fork wa
 if TYPE_CHECKING:
     from hashdb.data.results import Checkpoint, Rows, SearchResult
     from hashdb.index import HashIndex
-    from hashdb.ingestion import build_from_files, export, ingest
+    from hashdb.ingestion import build_from_files, export, ingest, update_from_files
     from hashdb.learn import ILH, ITQ, KSH, LSH, PCAHash
     from hashdb.learn.neighbors import HashNeighborsTransformer
     from hashdb.model.encoder import Encoder
@@ -66,6 +66,7 @@ __all__ = [
     "build_from_files",
     "export",
     "ingest",
+    "update_from_files",
     "warmup",
 ]
 
@@ -73,7 +74,7 @@ __all__ = [
 _LAZY_NAMES = {
     "hashdb.model.encoder": ("Encoder",),
     "hashdb.index": ("HashIndex",),
-    "hashdb.ingestion": ("build_from_files", "export", "ingest"),
+    "hashdb.ingestion": ("build_from_files", "export", "ingest", "update_from_files"),
     "hashdb.learn": ("ILH", "ITQ", "KSH", "LSH", "PCAHash"),
     "hashdb.learn.neighbors": ("HashNeighborsTransformer",),
     "hashdb.data.results": ("Checkpoint", "Rows", "SearchResult"),

@@ -386,6 +386,11 @@ class HashIndex:
         return self._header().label_kind
 
     @property
+    def has_documents(self) -> bool:
+        """Whether any row was ever given a document."""
+        return self._header().has_documents
+
+    @property
     def columns(self) -> dict[str, str | None]:
         """The kind of the values under each metadata key, or None while all are missing.
 

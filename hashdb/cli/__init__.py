@@ -14,6 +14,7 @@ _SECTIONS = {
     "Find rows": [searching.search, searching.classify, listing.get, listing.duplicates],
     "Look at an index": [inspecting.info, inspecting.evaluate, inspecting.report, upkeep.check],
     "Change an index": [
+        filling.update,
         upkeep.delete,
         pruning.prune,
         filling.reencode,

@@ -13,13 +13,37 @@ from hashdb.cli.output import conclude, counted, progress_bars, size
 from hashdb.cli.training import ModelOptions, describe, training_options
 from hashdb.data.paths import require_writable
 
+_VECTOR_TYPES = ("float32", "float16", "int8")
+_metric = click.option(
+    "--metric",
+    type=click.Choice(["l2", "cosine", "ip", "hamming"]),
+    help="What searches order by.  [default: hamming with labels, a model or --bits, else l2]",
+)
+_keep_vectors = click.option(
+    "--keep-vectors",
+    type=click.Choice(_VECTOR_TYPES),
+    help="Store the vectors too; alone, as float32.  [default: only for l2, cosine and ip]",
+)
 
-@click.command()
+
+class _KeepsVectors(click.Command):
+    """Lets --keep-vectors stand without a type. Click would take the next argument for one."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = [
+            f"{word}=float32" if word == "--keep-vectors" and after not in _VECTOR_TYPES else word
+            for word, after in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_KeepsVectors)
 @options.index
 @options.files
 @options.model_file
 @training_options
-@options.keep_vectors
+@_metric
+@_keep_vectors
 @options.upsert
 @options.reading
 @options.as_json
@@ -28,16 +52,17 @@ def build(
     files: tuple[str, ...],
     model_file: str | None,
     training: ModelOptions,
-    keep_vectors: bool,
+    metric: str | None,
+    keep_vectors: str | None,
     upsert: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Train a model on some files and make an index of them.
+    """Make an index of some files, and train its model on them.
 
-    Each FILE is .npy, .npz, .parquet, .csv, .tsv, .jsonl, .fvecs, .bvecs or .hdf5, perhaps
-    compressed, or - for stdin. Columns with no other role become metadata. If the build fails,
-    nothing is left at INDEX.
+    Each FILE is .npy, .npz, .parquet, .csv, .tsv, .jsonl, .fvecs, .bvecs, .hdf5 or word vectors,
+    perhaps compressed; a folder of Parquet files; or - for stdin. Columns with no other role
+    become metadata. If the build fails, nothing is left at INDEX.
     """
     from hashdb.ingestion.building import build
 
@@ -48,20 +73,23 @@ def build(
             model=training.model(model_file, progress),
             n_bits=training.bits,
             sample=training.sample,
-            keep_vectors=keep_vectors or None,
+            metric=metric,
+            keep_vectors=keep_vectors,
             upsert=upsert,
             progress=progress,
             **reading,
         )
     with opened(path) as index:
         stats = index.stats()
+    each = counted(stats["n_bits"], "bit")
+    if stats["metric"] != "hamming":
+        each = f"{counted(stats['n_features'], 'number')}, searched by {stats['metric']}"
     conclude(
         as_json,
-        {name: stats[name] for name in ("rows", "n_bits", "file_bytes", "model")},
-        f"Built {path}: {counted(stats['rows'], 'row')} of {counted(stats['n_bits'], 'bit')}, "
-        f"{size(stats['file_bytes'])}.",
+        {name: stats[name] for name in ("rows", "n_bits", "metric", "file_bytes", "model")},
+        f"Built {path}: {counted(stats['rows'], 'row')} of {each}, {size(stats['file_bytes'])}.",
         f"Columns: {report.layout}.",
-        f"Model: {describe(stats['model'])}.",
+        f"Model: {describe(stats['model'])}." if stats["n_bits"] else "",
     )
 
 
@@ -108,34 +136,38 @@ def train(
     conclude(as_json, facts, f"Saved {output}: {counted(model.n_bits, 'bit')}, {describe(facts)}.")
 
 
-@click.command()
+@click.command(cls=_KeepsVectors)
 @options.index
 @options.model_file
 @click.option("--bits", type=int, metavar="N", help="The length of codes that are made elsewhere.")
-@options.keep_vectors
+@_metric
+@_keep_vectors
 @options.scheduler
 @options.as_json
 def create(
     path: str,
     model_file: str | None,
     bits: int | None,
-    keep_vectors: bool,
+    metric: str | None,
+    keep_vectors: str | None,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Make an empty index, for 'ingest' to fill."""
-    if model_file is None and bits is None:
-        raise click.UsageError("Pass --model, or --bits for codes that are made elsewhere.")
+    """Make an empty index, for 'ingest' to fill.
+
+    Without --model or --bits it finds the true neighbours of vectors of any one length.
+    """
     model = None if model_file is None else hashdb.Encoder.load(model_file)
-    if scheduler is None:
-        with hashdb.HashIndex.create(path, model, n_bits=bits, keep_vectors=keep_vectors) as index:
-            bits = index.n_bits
-    elif keep_vectors:
-        raise click.UsageError("An index on a cluster keeps no vectors.")
-    else:
-        with cluster().connect(scheduler) as client:
-            bits = cluster().ShardedIndex.create(client, path, model, n_bits=bits).n_bits
-    conclude(as_json, {"n_bits": bits}, f"Created {path} for codes of {bits} bits.")
+    settings: dict[str, Any] = {"n_bits": bits, "metric": metric, "keep_vectors": keep_vectors}
+    with ExitStack() as stack:
+        if scheduler is None:
+            index = stack.enter_context(hashdb.HashIndex.create(path, model, **settings))
+        else:
+            client = stack.enter_context(cluster().connect(scheduler))
+            index = cluster().ShardedIndex.create(client, path, model, **settings)
+        bits, metric = index.n_bits, index.metric
+    holds = f"codes of {bits} bits" if metric == "hamming" else f"vectors, searched by {metric}"
+    conclude(as_json, {"n_bits": bits, "metric": metric}, f"Created {path} for {holds}.")
 
 
 @click.command()
@@ -182,6 +214,25 @@ def ingest(
 
 @click.command()
 @options.index
+@options.files
+@options.scheduler
+@options.reading
+@options.as_json
+def update(
+    path: str, files: tuple[str, ...], scheduler: str | None, as_json: bool, **reading: Any
+) -> None:
+    """Change labels, metadata or documents by id.
+
+    Each FILE has ids and the columns to change, but no vectors. An empty cell clears a value. If
+    an id is unknown, nothing changes.
+    """
+    with opened(path, write=True, scheduler=scheduler) as index, progress_bars() as progress:
+        updated = hashdb.update_from_files(index, files, progress=progress, **reading)
+    conclude(as_json, {"updated": updated}, f"Updated {counted(updated, 'row')}.")
+
+
+@click.command()
+@options.index
 @options.optional_files
 @options.model_file
 @training_options
@@ -202,12 +253,12 @@ def reencode(
     The vectors are the kept ones, or those of the files, which must cover every id. Without
     --model, a new model is trained on them, at today's length unless --bits gives another.
     """
-    from hashdb.ingestion.reencoding import reencode
+    from hashdb.cli.reencoding import reencode
 
     with opened(path, write=True) as index, progress_bars() as progress:
         before = index.n_bits
         if model_file is None:
-            training = replace(training, bits=training.bits or before)
+            training = replace(training, bits=training.bits or before or None)
         reencode(
             index,
             files,

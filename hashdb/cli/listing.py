@@ -43,10 +43,10 @@ def get(
     with opened(path, immutable=immutable, scheduler=scheduler) as index, ExitStack() as stack:
         stats = index.stats()
         if by_id:
-            batches = [index.get(parse_ids(ids, ids_file, stats["id_kind"]))]
+            batches = [index.get(parse_ids(ids, ids_file, index))]
         else:
             size = min(limit or _ROWS_AT_ONCE, _ROWS_AT_ONCE)
-            found = index.batches(size, where=parse_where(where, stats))
+            found = index.batches(size, where=parse_where(where, index))
             batches = stack.enter_context(closing(found))
         every = (row for batch in batches for row in records.of_rows(batch, stats, as_json))
         rows = islice(every, limit)
@@ -104,7 +104,7 @@ def duplicates(
             pairs=pairs or distances,
             confirm=confirm,
             metric=metric,
-            where=parse_where(where, index.stats()),
+            where=parse_where(where, index),
             distances=distances,
             progress=progress,
         )

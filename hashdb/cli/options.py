@@ -38,7 +38,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run = flag("--dry-run", "Tell what would happen, and change nothing.")
 overwrite = flag("--overwrite", "Replace the output if it exists.")
 immutable = flag("--immutable", "Take no lock, as on a read-only disk. Nobody may be writing.")
-keep_vectors = flag("--keep-vectors", "Store the vectors too, for rerank, duplicates and reencode.")
 upsert = flag("--upsert", "Let a row replace an earlier one with its id.")
 model_file = click.option("--model", "model_file", metavar="FILE", help="A model from 'train'.")
 scheduler = named("--scheduler", "Work on the Dask cluster at this address.", metavar="ADDRESS")
@@ -62,13 +61,14 @@ where = named(
 )
 ids = _together(
     click.argument("ids", metavar="[ID]...", nargs=-1),
-    named("--ids-file", "A file with an id on each line, or - for stdin.", metavar="FILE"),
+    named("--ids-file", "A file of ids in any format, or - for stdin.", metavar="FILE"),
 )
 
 # These have the names of ReadOptions' fields, and commands pass them on as **reading.
 reading = _together(
     named("--id-column", "The ids.  [default: a column called id, or else count up]"),
     named("--label-column", "The labels.  [default: a column called label]"),
+    named("--document-column", "A text for each row, which is returned but not filtered on."),
     named("--vector-column", "The vector: a list column, or numeric ones as in 'e*'.", True),
     named("--code-column", "Ready-made codes: hex text, bytes or uint64."),
     flag("--codes", "The file holds ready-made codes, not vectors."),
@@ -89,6 +89,11 @@ reading = _together(
         "--header/--no-header",
         default=None,
         help="Whether a CSV file names its columns.  [default: sniffed]",
+    ),
+    click.option(
+        "--quotes/--no-quotes",
+        default=None,
+        help="Whether quotes enclose a CSV file's cells, or are plain text.  [default: sniffed]",
     ),
     click.option(
         "--encoding",

@@ -86,17 +86,17 @@ def search(
     with ExitStack() as stack:
         index = stack.enter_context(opened(path, immutable=immutable, scheduler=scheduler))
         stats = index.stats()
-        how |= {"where": parse_where(where, stats)}
+        how |= {"where": parse_where(where, index)}
         how |= {"include": [] if brief else records.included(stats)}
         if exclude:
-            how["exclude"] = parse_ids(exclude, None, stats["id_kind"])
+            how["exclude"] = parse_ids(exclude, None, index)
         if files:
             batches = _from_files(stack, index, files, rest)
         elif like:
-            names = parse_ids(like, None, stats["id_kind"])
+            names = parse_ids(like, None, index)
             batches = iter([(names, {"like": names})])
         elif ids:
-            batches = iter([_from_rows(index, parse_ids(ids, None, stats["id_kind"]), how)])
+            batches = iter([_from_rows(index, parse_ids(ids, None, index), how)])
         else:
             batches = iter([(list(hex_codes), {"codes": list(hex_codes)})])
         answers = _answers(index, batches, how)
@@ -139,7 +139,7 @@ def classify(
     """
     with ExitStack() as stack:
         index = stack.enter_context(opened(path, immutable=immutable, scheduler=scheduler))
-        matching = parse_where(where, index.stats())
+        matching = parse_where(where, index)
 
         def lines() -> Iterator[tuple[Any, Any, float]]:
             for names, queries in _in_steps(_from_files(stack, index, files, reading), k):

@@ -37,8 +37,8 @@ def delete(
     if bool(ids or ids_file) == bool(where):
         raise click.UsageError("Choose the rows either by id or with --where.")
     with opened(path, write=not dry_run, scheduler=scheduler) as index:
-        matching = parse_where(where, index.stats())
-        chosen = None if where else list(set(parse_ids(ids, ids_file, index.id_kind)))
+        matching = parse_where(where, index)
+        chosen = None if where else list(set(parse_ids(ids, ids_file, index)))
         if matching == {}:
             raise click.UsageError("--where needs a condition.")
         if not dry_run:
@@ -135,7 +135,7 @@ def export(
     if file == "-" and as_json:
         raise click.UsageError("The rows go to stdout; for JSON pass --format jsonl, not --json.")
     with opened(path, immutable=immutable) as index, progress_bars() as progress:
-        matching = parse_where(where, index.stats())
+        matching = parse_where(where, index)
         report = hashdb.export(index, file, where=matching, progress=progress, **how)
     if file != "-":
         model = report.model and str(report.model)

@@ -21,8 +21,8 @@ from hashdb.data.arguments import Progress
 from hashdb.data.results import Checkpoint
 from hashdb.index import HashIndex
 from hashdb.ingestion import Dataset, IngestReport, InputError, ReadOptions, read_files
-from hashdb.ingestion.batch import Kinds
 from hashdb.ingestion.dataset import as_dataset, side_files
+from hashdb.ingestion.kinds import Kinds
 from hashdb.ingestion.loading import OPTIMIZE_SHARE, options_for, require_fit, usable
 from hashdb.ingestion.options import Files, as_list
 from hashdb.ingestion.resuming import (

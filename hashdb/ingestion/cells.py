@@ -1,10 +1,10 @@
-"""Turn the cells of ids, labels and metadata into typed Arrow columns, changing no value."""
+"""Turn the cells of ids, labels, documents and metadata into typed columns, changing no value."""
 
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -12,130 +12,143 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.data.arguments import brief
-from hashdb.ingestion.table import BadRow
+from hashdb.data.arrow import decoded, is_text, kind_of_type, plain, to_python
+from hashdb.data.labels import parse_labels
+from hashdb.ingestion.escaping import parse_time, to_json, untagged
+from hashdb.ingestion.table import BadRow, Table
 
+NUMBERS = ("int", "whole", "float")
 # Only spellings that a number would be written in count as one: 007 and +4420 are text.
-_INTEGER = r"0|-?[1-9]\d{0,18}"
-_WHOLE = r"(0|-?[1-9]\d{0,14})(\.0+)?|-?\d\.0{18}e\+00|-?\d\.\d0{17}e\+01|\d\.\d\d0{16}e\+02"
-_FLOAT = r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)"
-_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 _PATTERNS = {
     "bool": "(?i:true|false)",
-    "int": _INTEGER,
-    "whole": _WHOLE,
-    "float": _FLOAT,
-    "list": rf"\[\s*(({_ITEM})([\s,]+({_ITEM}))*[\s,]*)?\]",
+    "int": r"0|-?[1-9]\d{0,18}",
+    "whole": r"(0|-?[1-9]\d{0,14})(\.0+)?|-?\d\.0{18}e\+00|-?\d\.\d0{17}e\+01|\d\.\d\d0{16}e\+02",
+    "float": r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)"
+    r"|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)",
+    "time": r"\d{4}-[01]\d-[0-3]\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d(:?\d\d){0,2})?)?",
+    "nested": r"""(?s:\[\s*(([-'"\d\[{.]|(?i:true|false|null|none)).*)?\]|\{\s*(['"].*)?\})""",
+    "word": r"[A-Za-z_+\-]*[A-Za-z_]",
+    "code": r"[\w+\-]*\w",
+    "text": "(?s:.*)",
 }
-_GAPS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"]
-_ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
-NUMBERS = ("int", "whole", "float")
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d[\d.e+\-]*+|True|False"""
+_SPACED_LIST = re.compile(rf"\[\s*({_ITEM})(\s+({_ITEM}))*\s*\]")
+_GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", r"\N")
+_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
 
 
-def is_list(type: pa.DataType) -> bool:
-    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def matches(cells: pa.Array, kind: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^({_PATTERNS[kind]})$")
 
 
-def is_text(type: pa.DataType) -> bool:
-    return type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def kind_of_type(type: pa.DataType) -> str | None:
-    if pa.types.is_dictionary(type):
-        return kind_of_type(type.value_type)
-    if pa.types.is_null(type):
-        return None
-    if pa.types.is_boolean(type):
-        return "bool"
-    if pa.types.is_integer(type) or (pa.types.is_decimal(type) and type.scale == 0):
-        return "int"
-    if pa.types.is_floating(type) or pa.types.is_decimal(type):
-        return "float"
-    return "list" if is_list(type) else "text"
-
-
-def kind_of_text(cells: pa.Array, decimal_comma: bool) -> str | None:
-    """The narrowest kind that holds every cell. Words such as NA fit any kind."""
-    if cells.null_count == len(cells):
-        return None
-    values = _bare(cells, decimal_comma).drop_null()
-    if len(values) == 0:
-        return "gaps"
-    for kind in _PATTERNS:
-        if all(pc.all(_matches(part, kind)).as_py() for part in (values[:1], values)):
-            if kind == "int" and first_uncastable(values, pa.int64()) is not None:
-                return "text"
-            return kind
-    return "list" if pc.any(_matches(values, "list")).as_py() else "text"
-
-
-def spoilt_number(cells: pa.Array, decimal_comma: bool, numbers_before: int) -> int | None:
-    """Where most cells are numbers, the first that is neither a number nor a code such as A12."""
-    bare = _bare(cells, decimal_comma)
-    numbers = _matches(bare, "float")
-    if numbers.true_count + numbers_before <= numbers.false_count:
-        return None
-    codes = pc.match_substring_regex(pc.utf8_trim_whitespace(cells), r"^([\w+\-]*\w)?$")
-    position = pc.index(pc.or_(numbers, codes), False).as_py()
-    return None if position < 0 else position
-
-
-def common_kind(kinds: Iterable[str | None]) -> str | None:
-    found = set(kinds) - {None}
-    if len(found) > 1:
-        found.discard("gaps")
-    if len(found) <= 1:
-        return found.pop() if found else None
-    if "list" in found:
-        return "list"
-    return max(found, key=NUMBERS.index) if found <= set(NUMBERS) else "text"
+def bare(cells: pa.Array, decimal_comma: bool = False) -> pa.Array:
+    """Text without its outer spaces, with decimal points, and with words such as NA as null."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if decimal_comma:  # a point there groups thousands, so it must not pass for a decimal point
+        cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.(\d)", r"\1'\2")
+        cells = pc.replace_substring_regex(cells, r"^(-?\d+),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
+    return pc.if_else(pc.is_in(cells, pa.array(_GAPS)), None, cells)
 
 
 def to_arrow(cells: Any) -> pa.Array:
-    """A plain Arrow array from a chunk's column. A matrix becomes a list per row."""
-    if isinstance(cells, np.ndarray):
-        if cells.dtype.kind == "S":
-            cells = np.char.decode(cells, "utf-8")
-        elif cells.dtype == object:  # HDF5's text of any length
-            cells = np.array([cell.decode() for cell in cells.ravel()]).reshape(cells.shape)
-        flat = pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False).ravel())
-        if cells.ndim == 1:
-            return flat
-        return pa.FixedSizeListArray.from_arrays(flat, int(np.prod(cells.shape[1:])))
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+    """A plain Arrow array from a chunk's column. A matrix becomes a list for each row."""
+    if not isinstance(cells, np.ndarray):
+        return decoded(cells)
+    if cells.dtype == object or cells.dtype.kind == "S":  # HDF5's text, or its lists of any length
+        values = pa.array(cells.ravel().tolist())
+        values = values.cast(pa.string()) if values.type == pa.binary() else values
+    else:
+        values = pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False).ravel())
+    if cells.ndim == 1:
+        return values
+    return pa.FixedSizeListArray.from_arrays(values, int(np.prod(cells.shape[1:])))
 
 
-def as_kind(name: str, cells: pa.Array, kind: str | None, decimal_comma: bool) -> pa.Array:
-    """The cells as `kind`; refused, with its position, if one of them would change."""
+def as_kind(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:
+    """The cells as bool, int, float or text; BadRow for one that would change."""
+    cells = typed = to_arrow(cells)
+    own = kind_of_type(cells.type)
     if kind is None or cells.null_count == len(cells):
         return pa.nulls(len(cells))
+    if kind == "text" and is_text(cells.type):
+        return (
+            pc.replace_substring_regex(cells, "^'", "", max_replacements=1)
+            if table.escaped
+            else cells
+        )
+    if kind == "text" and own in ("text", *_TYPES):
+        return (cells if own == "int" else plain(cells)).cast(pa.large_string())
     if kind == "text":
-        return as_text(cells)
-    if kind == "list":
-        if is_text(cells.type):
-            return _list_array(name, [_parse_list(cell) for cell in cells.to_pylist()])
-        return cells
-    typed = cells
+        texts = [x.isoformat() if isinstance(x, date) else to_json(x) for x in to_python(cells)]
+        return pa.array(texts, pa.large_string(), np.asarray(cells.is_null()))
     if is_text(cells.type):
-        typed = _bare(cells, decimal_comma)
-        fits = _matches(typed, kind)
-        if kind == "int" and not pc.all(fits).as_py():
-            fits = pc.or_(fits, _matches(typed, "whole"))
-            if pc.all(fits).as_py():
-                typed = typed.cast(pa.float64())
-        misfit = pc.index(fits, False).as_py()
-        if misfit >= 0:
-            raise _misfit(name, cells, misfit, kind)
-    elif (kind_of_type(cells.type) == "bool") != (kind == "bool"):
+        typed = bare(as_kind(name, cells, "text", table), table.decimal_comma)
+        fits = matches(typed, kind)
+        if kind == "int" and fits.false_count:
+            fits = pc.or_(fits, matches(typed, "whole"))
+            typed = typed if fits.false_count else typed.cast(pa.float64())
+        if fits.false_count:
+            raise _misfit(name, cells, pc.index(fits, False).as_py(), kind)
+    elif own not in (["bool"] if kind == "bool" else NUMBERS):
         raise _misfit(name, cells, pc.index(cells.is_valid(), True).as_py(), kind)
-    if pa.types.is_floating(typed.type):
-        typed = typed.cast(pa.float64())
-        typed = pc.if_else(pc.is_nan(typed), None, typed)
+    elif own != "int":
+        typed = plain(cells)
+    if (row := first_uncastable(typed, _TYPES[kind])) is not None:
+        raise _misfit(name, cells, row, kind)
+    return typed.cast(_TYPES[kind])
+
+
+def as_metadata(name: str, cells: Any, kind: str | None, table: Table) -> Any:
+    """An Arrow column, or an array of Python values. `kind` says how to read text that spells."""
+    if name in table.types:
+        cells = to_arrow(cells)
+        if (own := kind_of_type(cells.type)) not in ("list", "dict", "json"):
+            return plain(cells)
+        values = (
+            untagged(to_python(cells)) if table.is_export and own == "json" else to_python(cells)
+        )
+    elif kind in ("time", "nested", "mixed"):
+        values = _parsed(name, cells, kind, table)
+    else:
+        return as_kind(name, cells, "float" if kind == "whole" else kind, table)
+    return np.fromiter(values, object, len(values))
+
+
+def as_ids(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:
+    ids = as_kind(name, cells, kind, table)
+    missing = pc.equal(ids, "").fill_null(True) if is_text(ids.type) else ids.is_null()
+    if missing.true_count:
+        raise BadRow(pc.index(missing, True).as_py(), "its id is missing")
+    return ids
+
+
+def as_labels(name: str, cells: Any, kind: str | None, table: Table, unlabeled: Any) -> pa.Array:
+    """One label, or one list of them, for each row. `unlabeled` is the label that means none."""
+    if kind != "nested":
+        labels = as_kind(name, cells, kind, table)
+        if is_text(labels.type) and name not in table.types and not table.is_export:
+            labels = pc.utf8_trim_whitespace(labels)  # a stray space would make a class of its own
+            labels = pc.if_else(pc.equal(labels, ""), None, labels)
+        if unlabeled is None or labels.null_count == len(labels):
+            return labels
+        return pc.if_else(pc.equal(labels.cast(pa.string()), str(unlabeled)), None, labels)
+    if isinstance(cells, np.ndarray) and cells.ndim > 1:  # perhaps a matrix of 0 and 1
+        values = parse_labels(cells, len(cells)).to_array().tolist()
+    elif name in table.types:
+        values = to_python(to_arrow(cells))
+    else:
+        values = _parsed(name, cells, "labels", table)
+    lists = [value if isinstance(value, list | None) else [value] for value in values]
+    if unlabeled is not None:
+        lists = [[x for x in row or () if str(x) != str(unlabeled)] for row in lists]
     try:
-        return typed.cast(_ARROW_TYPES[kind])
-    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
-        raise _misfit(name, cells, first_uncastable(typed, _ARROW_TYPES[kind]) or 0, kind) from None
+        return pa.array(lists)
+    except pa.ArrowException, OverflowError:
+        types = [{type(item) for item in items or ()} for items in lists]
+        first = next(filter(None, types))
+        row = next((row for row, found in enumerate(types) if len(found | first) > 1), 0)
+        problem = f"column {name!r} must list only integers or only text, got {brief(lists[row])}"
+        raise BadRow(row, problem) from None
 
 
 def first_uncastable(cells: pa.Array, type: pa.DataType) -> int | None:
@@ -151,58 +164,32 @@ def first_uncastable(cells: pa.Array, type: pa.DataType) -> int | None:
     return None
 
 
-def _misfit(name: str, cells: pa.Array, position: int, kind: str) -> BadRow:
-    value = brief(cells[position].as_py())
-    return BadRow(position, f"column {name!r} holds {kind} values, so it cannot take {value}")
+def _misfit(name: str, cells: pa.Array, row: int, kind: str) -> BadRow:
+    value = brief(cells[row].as_py())
+    return BadRow(row, f"column {name!r} holds {kind} values, so it cannot take {value}")
 
 
-def _matches(cells: pa.Array, kind: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^({_PATTERNS[kind]})$")
+def _parsed(name: str, cells: pa.Array, kind: str, table: Table) -> list[Any]:
+    """Each cell as the time, list or dict that it spells, or else as text."""
 
+    def parse(cell: str | None, text: str | None) -> Any:
+        if cell is None or text is None:
+            return cell if kind == "mixed" else None
+        if kind == "time" or (kind == "mixed" and re.fullmatch(_PATTERNS["time"], text)):
+            return parse_time(text)
+        if text[0] in "[{" or (text[0] not in "'\"" and (table.escaped or kind == "labels")):
+            with suppress(ValueError, RecursionError):
+                return untagged(json.loads(text)) if table.is_export else json.loads(text)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if _SPACED_LIST.fullmatch(text):  # NumPy's way, where Python would join 'a' 'b'
+                return list(map(ast.literal_eval, re.findall(_ITEM, text)))
+            if text[0] in "[{":
+                return json.loads(json.dumps(ast.literal_eval(text)))
+        return cell.removeprefix("'") if table.escaped else text if kind == "labels" else cell
 
-def _bare(cells: pa.Array, decimal_comma: bool) -> pa.Array:
-    cells = pc.utf8_trim_whitespace(cells)
-    if decimal_comma:  # a point there groups thousands, so it must not pass for a decimal point
-        cells = pc.replace_substring(cells, ".", "_")
-        cells = pc.replace_substring_regex(cells, r"^(-?\d+),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
-    return pc.if_else(pc.is_in(cells, pa.array(_GAPS)), None, cells)
-
-
-def as_text(cells: pa.Array) -> pa.Array:
-    """Dates become ISO text, bytes hex, and nested values JSON."""
-    if is_text(cells.type):
-        return cells
-    if kind_of_type(cells.type) in _ARROW_TYPES or pa.types.is_temporal(cells.type):
-        return cells.cast(pa.string())
-    nested = partial(json.dumps, ensure_ascii=False, default=_scalar_text)
-    spell: Callable[[Any], str] = nested if pa.types.is_nested(cells.type) else _scalar_text
-    texts = [None if value is None else spell(value) for value in cells.to_pylist()]
-    return pa.array(texts, pa.large_string())
-
-
-def _scalar_text(value: Any) -> str:
-    return value.hex() if isinstance(value, bytes) else str(value)
-
-
-def _parse_list(cell: str | None) -> list[Any] | None:
-    """A list as JSON, Python or NumPy prints it."""
-    if cell is None or cell.strip() in _GAPS:
-        return None
-    if not re.fullmatch(_PATTERNS["list"], cell.strip()):
-        return [int(cell) if re.fullmatch(_INTEGER, cell) else cell]
+    values: list[Any] = []
     try:
-        return json.loads(cell)
+        values.extend(map(parse, cells.to_pylist(), bare(cells).to_pylist(), strict=True))
     except ValueError:
-        items = re.findall(_ITEM, cell)
-        return [ast.literal_eval(item) if item[0] in "'\"" else int(item) for item in items]
-
-
-def _list_array(name: str, lists: list[list[Any] | None]) -> pa.Array:
-    try:
-        return pa.array(lists)
-    except pa.ArrowException, OverflowError:
-        types = [{type(item) for item in items or ()} for items in lists]
-        first = next(found for found in types if found)
-        position = next((row for row, found in enumerate(types) if len(found | first) > 1), 0)
-        problem = f"column {name!r} must list only integers or only text, got "
-        raise BadRow(position, problem + brief(lists[position])) from None
+        raise _misfit(name, cells, len(values), "time") from None
+    return values

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashdb.data.arguments import Progress
-from hashdb.ingestion.batch import Batch, Kinds
 from hashdb.ingestion.files import input_file
-from hashdb.ingestion.options import Files, ReadOptions, as_list
-from hashdb.ingestion.source import Source
+from hashdb.ingestion.kinds import Kinds
+from hashdb.ingestion.layout import Purpose
+from hashdb.ingestion.options import Files, ReadOptions, as_list, file_names
+from hashdb.ingestion.source import Batch, Source
 from hashdb.ingestion.table import InputError
 
 _RARE_CLASS_ROWS = 20
@@ -63,7 +64,7 @@ class Dataset:
             assert batch.vectors is not None
             first, last = drawn.searchsorted([start, start + len(batch)])
             rows = drawn[first:last] - start
-            if spare and batch.labels is not None and self.kinds.label != "list":
+            if spare and batch.labels is not None and self.kinds.label != "nested":
                 rare = np.setdiff1d(_first_of_each_class(batch.labels, seen), rows)[:spare]
                 rows, spare = np.union1d(rows, rare), spare - len(rare)
             vectors[len(labels) : len(labels) + len(rows)] = batch.vectors[rows]
@@ -82,6 +83,7 @@ def read_files(
     *,
     kinds: Kinds | None = None,
     queries: bool = False,
+    purpose: Purpose = "rows",
     progress: Progress | None = None,
     **options: Any,
 ) -> Iterator[Dataset]:
@@ -90,9 +92,9 @@ def read_files(
     `options` are those of `ReadOptions`. `kinds` are what the columns are stored as already.
     `queries` leaves out metadata, and takes the `test` array of an ann-benchmarks file.
     """
-    settings, names = ReadOptions(**options), as_list(files)
+    settings, names = ReadOptions(**options), file_names(files)
     sides = side_files(names, settings)
-    blank = Kinds(None, None, {})
+    blank, purpose = Kinds(None, None, {}), "queries" if queries else purpose
     with ExitStack() as cleanup:
         sources: dict[str, Source] = {}
         for number, name in enumerate(names):
@@ -104,7 +106,7 @@ def read_files(
                 for role, given in sides.items()
                 if given
             }
-            source = sources[file.key] = Source(file, own, settings, queries)
+            source = sources[file.key] = Source(file, own, settings, purpose)
             if number == 0:  # the others are opened again, so that few are unpacked at a time
                 cleanup.enter_context(source.opened())
             source.survey(kinds or blank)
@@ -128,25 +130,17 @@ def side_files(names: list[str], settings: ReadOptions) -> dict[str, list[str]]:
 
 def as_dataset(surveyed: Iterable[Source], stored: Kinds, settings: ReadOptions) -> Dataset:
     sources = [source for source in surveyed if source.n_rows]
-    _require_alike(sources)
+    for source in sources[1:]:
+        if (own := _outline(source)) != (usual := _outline(sources[0])):
+            raise InputError(f"{source.name} has {own}, but {sources[0].name} has {usual}")
     found = reduce(Kinds.joined, (source.kinds for source in sources), Kinds(None, None, {}))
     return Dataset(sources, found.settled(stored), settings)
 
 
-def _require_alike(sources: list[Source]) -> None:
-    def shape(source: Source) -> str:
-        parts = [
-            source.n_features and f"vectors of {source.n_features} numbers",
-            source.code_bytes and f"codes of {source.code_bytes} bytes",
-            "ids" if source.has_ids else "no ids",
-        ]
-        return " and ".join(str(part) for part in parts if part)
-
-    for source in sources[1:]:
-        if shape(source) != shape(sources[0]):
-            raise InputError(
-                f"{source.name} has {shape(source)}, but {sources[0].name} has {shape(sources[0])}"
-            )
+def _outline(source: Source) -> str:
+    parts = [f"vectors of {source.n_features} numbers"] if source.n_features else []
+    parts += [f"codes of {source.code_bytes} bytes"] if source.code_bytes else []
+    return " and ".join([*parts, "ids" if source.has_ids else "no ids"])
 
 
 def _first_of_each_class(labels: Any, seen: dict[Any, int]) -> np.ndarray:

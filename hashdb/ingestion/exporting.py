@@ -1,45 +1,29 @@
 """Write an index's rows as an ordinary file, with its model beside it."""
 
-import csv
+import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from io import TextIOWrapper
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from hashdb.data.arguments import PathLike, Progress
-from hashdb.data.codes import code_bytes
-from hashdb.data.paths import require_writable
-from hashdb.data.results import Rows
-from hashdb.errors import ConflictError
+from hashdb.data.metrics import HAMMING
+from hashdb.data.paths import replacing, require_writable
+from hashdb.errors import ConflictError, argument
 from hashdb.index import HashIndex
-from hashdb.ingestion.cells import as_text, is_list, is_text
-from hashdb.ingestion.escaping import CODE, ID, LABEL, VECTOR, column_name, escape
 from hashdb.ingestion.files import COMPRESSIONS, split_suffixes
 from hashdb.ingestion.source import Source
-from hashdb.ingestion.table import InputError
+from hashdb.ingestion.table import InputError, naming
+from hashdb.ingestion.writers import WRITERS, Columns, arrow_types, as_columns
 from hashdb.model.encoder import Encoder
 
-EXPORT_FORMATS = ("parquet", "csv", "tsv", "jsonl")
-_MODEL_SUFFIX = ".model"
+_MODEL_SUFFIX, _SETTINGS_SUFFIX = ".model", ".settings"
 _BATCH_ROWS = 1 << 16
 _BATCH_VALUES = 1 << 22
-_TYPES = {
-    None: pa.null(),
-    "bool": pa.bool_(),
-    "int": pa.int64(),
-    "float": pa.float64(),
-    "text": pa.large_string(),
-}
 
 
 @dataclass(frozen=True)
@@ -59,9 +43,37 @@ def export(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write the rows to `file`, or with "-" to standard output, and the model to `file`.model.
+    """Write an index's rows to a file, from which `build_from_files` makes the index again.
 
-    `build_from_files` makes the same index again from the two. A failed export leaves no file.
+    The model goes to `file`.model, and settings that the rows don't show to `file`.settings.
+    A failed export leaves no file.
+
+    Parameters
+    ----------
+    index : HashIndex or path
+        The index to read.
+    file : path
+        Parquet, CSV, TSV or JSON Lines, as its name says; "-" is standard output.
+    where : dict, optional
+        Export only the rows that match this filter.
+    format : str, optional
+        The format, such as "csv" or "jsonl.gz", where the name does not tell it.
+    overwrite : bool, default False
+        Replace the files if they exist.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+
+    Returns
+    -------
+    ExportReport
+        The number of `rows`, and the path of the `model`.
+
+    Raises
+    ------
+    FileExistsError
+        If a file is in the way.
+    ConflictError
+        If another write changed the model or the columns just as the export began.
     """
     if not isinstance(index, HashIndex):
         with HashIndex.open(index, readonly=True) as opened:
@@ -70,44 +82,61 @@ def export(
             )
     name = os.fspath(file)
     format, compression = _format(name, format)
-    beside = None if name == "-" else Path(name + _MODEL_SUFFIX)
-    for target in (Path(name), beside) if beside else ():
+    model_file, settings_file = Path(name + _MODEL_SUFFIX), Path(name + _SETTINGS_SUFFIX)
+    for target in () if name == "-" else (Path(name), model_file, settings_file):
         require_writable(target, overwrite)
     model, total, written = index.model, index.count(where), 0
-    schema = _schema(index)
-    width = schema.field(VECTOR).type.list_size if VECTOR in schema.names else 1
+    first = next(iter(index.batches(1)), None) or index.get([])
+    width = 1 if first.vectors is None else first.vectors.shape[1]
+    has_documents = index.has_documents
+    size = min(_BATCH_ROWS // (16 if has_documents else 1), _BATCH_VALUES // (width or 1) + 1)
+    outline = (index.columns, index.label_kind, has_documents)
 
-    def tables() -> Iterator[pa.Table]:
+    def batches(stage: str) -> Iterator[Columns]:
         nonlocal written
-        for rows in index.batches(min(_BATCH_ROWS, _BATCH_VALUES // width + 1), where=where):
-            if written == 0 and (index.model is not model or _schema(index) != schema):
+        written = 0
+        for rows in index.batches(size, where=where):
+            now = (index.columns, index.label_kind, index.has_documents)
+            if written == 0 and (index.model is not model or now != outline):
                 raise ConflictError("the index changed as the export began; run it again")
-            yield _table(rows, schema)
+            yield as_columns(rows, outline[0], has_documents)
             written += len(rows)
             if progress:
-                progress("exporting", written, max(total, written))
+                progress(stage, written, max(total, written))
 
     with _output(name, compression) as stream:
-        if format == "parquet":
-            _write_parquet(stream, schema, tables())
-        else:
-            with _as_utf8(stream) as text:
-                if format == "jsonl":
-                    _write_json(text, tables())
-                else:
-                    _write_csv(text, schema, tables(), "," if format == "csv" else "\t")
-        if beside and model:
-            model.save(beside)
-        elif beside:
-            beside.unlink(missing_ok=True)  # an earlier export's
-    return ExportReport(written, beside if model else None)
+        WRITERS[format](stream, arrow_types(first, *outline), batches)
+        if name != "-":
+            _save_settings(index, settings_file)
+            if model:
+                model.save(model_file)
+            else:
+                model_file.unlink(missing_ok=True)  # an earlier export's
+    return ExportReport(written, model_file if model and name != "-" else None)
 
 
 def exported_model(source: Source) -> Encoder:
     """The model that was exported with a file's codes, or FileNotFoundError."""
-    if source.layout.code != CODE:
+    if not source.is_export:
         raise FileNotFoundError(f"{source.name} is not an export")
     return Encoder.load(f"{source.file.path}{_MODEL_SUFFIX}")
+
+
+def exported_settings(source: Source) -> dict[str, Any]:
+    """The `metric`, `keep_vectors` and `n_bits` that were exported with a file, if any were."""
+    path = Path(f"{source.file.path}{_SETTINGS_SUFFIX}")
+    with naming(str(path)):
+        return dict(json.loads(path.read_bytes())) if source.is_export and path.exists() else {}
+
+
+def _save_settings(index: HashIndex, path: Path) -> None:
+    settings = {name: getattr(index, name) for name in ("metric", "keep_vectors", "n_bits")}
+    odd_length = index.model is None and index.n_bits % 8
+    if index.metric != HAMMING or isinstance(index.keep_vectors, str) or odd_length:
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(settings))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _format(name: str, given: str | None) -> tuple[str, str | None]:
@@ -115,43 +144,12 @@ def _format(name: str, given: str | None) -> tuple[str, str | None]:
         format, compression = split_suffixes(name, given)
         if name == "-" and compression:
             raise ValueError("standard output is not compressed; pipe it through a compressor")
-        if format in EXPORT_FORMATS:
+        if format in WRITERS:
             return format, compression
-    known = ", ".join(EXPORT_FORMATS)
-    raise ValueError(f"{name}: export writes {known}; name the file so, or set --format")
-
-
-def _schema(index: HashIndex) -> pa.Schema:
-    first = next(iter(index.batches(1)), None)
-    fields = {ID: _TYPES[index.id_kind or "int"]}
-    if first is not None and first.label_sets is not None:
-        label = _TYPES[index.label_kind]
-        fields[LABEL] = pa.list_(label) if first.label_sets.multi else label
-    fields |= {column_name(name): _TYPES[kind] for name, kind in index.columns.items()}
-    fields[CODE] = pa.binary(code_bytes(index.n_bits))
-    if first is not None and first.vectors is not None:
-        fields[VECTOR] = pa.list_(pa.float32(), first.vectors.shape[1])
-    return pa.schema(fields)
-
-
-def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
-    codes = pa.py_buffer(np.ascontiguousarray(rows.codes))
-    columns = {
-        ID: rows.ids,
-        LABEL: rows.labels,
-        CODE: pa.Array.from_buffers(schema.field(CODE).type, len(rows), [None, codes]),
-    }
-    if rows.vectors is not None:
-        flat = pa.array(rows.vectors.ravel())
-        columns[VECTOR] = pa.FixedSizeListArray.from_arrays(flat, rows.vectors.shape[1])
-    for name, values in rows.columns.items():
-        known = values.kind is not None
-        columns[column_name(name)] = (
-            pa.array(values.data, _TYPES[values.kind], ~values.present)
-            if known
-            else [None] * len(rows)
-        )
-    return pa.table(columns, schema)
+    known = ", ".join(WRITERS)
+    raise ValueError(
+        f"{name}: export writes {known}; name the file so, or set {argument('format')}"
+    )
 
 
 @contextmanager
@@ -159,68 +157,5 @@ def _output(name: str, compression: str | None) -> Iterator[IO[bytes]]:
     if name == "-":
         yield sys.stdout.buffer
         return
-    path = Path(name).resolve()
-    with TemporaryDirectory(prefix=".hashdb-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with COMPRESSIONS.get(compression or "", open)(draft, "wb") as stream:
-            yield stream
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-
-
-@contextmanager
-def _as_utf8(stream: IO[bytes]) -> Iterator[IO[str]]:
-    text = TextIOWrapper(stream, "utf-8", newline="")
-    try:
-        yield text
-    finally:
-        text.detach()  # flushes, and leaves standard output open
-
-
-def _write_parquet(stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    from pyarrow.parquet import ParquetWriter
-
-    repeating = [name for name in schema.names if name not in (ID, CODE, VECTOR)]
-    with ParquetWriter(stream, schema, use_dictionary=repeating) as writer:
-        for table in tables:
-            writer.write_table(table)
-
-
-def _write_csv(
-    text: IO[str], schema: pa.Schema, tables: Iterable[pa.Table], separator: str
-) -> None:
-    def cells(name: str, column: pa.Array) -> list[Any]:
-        if name == CODE:  # without the prefix, a spreadsheet takes some codes for numbers
-            return ["0x" + code.hex() for code in column.to_pylist()]
-        if name == VECTOR:
-            return _vector_texts(column)
-        if is_list(column.type):
-            return as_text(column).to_pylist()
-        return (escape(column) if is_text(column.type) else column).to_pylist()
-
-    writer = csv.writer(text, delimiter=separator)
-    writer.writerow(escape(pa.array(schema.names)).to_pylist())
-    for table in tables:
-        columns = [cells(name, table[name].combine_chunks()) for name in schema.names]
-        writer.writerows(zip(*columns, strict=True))
-
-
-def _write_json(text: IO[str], tables: Iterable[pa.Table]) -> None:
-    encode = json.JSONEncoder(ensure_ascii=False, default=bytes.hex).encode
-    for table in tables:
-        if VECTOR in table.column_names:
-            rows = map(encode, table.drop_columns(VECTOR).to_pylist())
-            vectors = _vector_texts(table[VECTOR].combine_chunks())
-            pairs = zip(rows, vectors, strict=True)
-            text.writelines(f'{row[:-1]}, "{VECTOR}": {vector}}}\n' for row, vector in pairs)
-        else:
-            text.writelines(encode(row) + "\n" for row in table.to_pylist())
-
-
-def _vector_texts(vectors: pa.Array) -> list[str]:
-    """Each number with the fewest digits that give the same float32 back."""
-    numbers = vectors.cast(pa.list_(pa.float32())).cast(pa.list_(pa.string()))
-    return [f"[{text}]" for text in pc.binary_join(numbers, ",").to_pylist()]
+    with replacing(name) as draft, COMPRESSIONS.get(compression, io).open(draft, "wb") as stream:
+        yield stream

@@ -2,50 +2,33 @@
 
 import bz2
 import gzip
+import hashlib
+import io
 import lzma
-import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from codecs import EncodedFile
+from collections.abc import Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from io import TextIOWrapper
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import unquote
 
-import pyarrow as pa
 import xxhash
 
+from hashdb.errors import argument
 from hashdb.ingestion.table import InputError
 
-FORMATS = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".txt": "txt",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".fvecs": "fvecs",
-    ".bvecs": "bvecs",
-    ".hdf5": "hdf5",
-    ".h5": "hdf5",
-}
+_NAMES = ("npy", "npz", "parquet", "csv", "tsv", "txt", "jsonl", "fvecs", "bvecs", "hdf5")
+FORMATS = {f".{name}": name for name in _NAMES}
+FORMATS |= {".pq": "parquet", ".vec": "txt", ".ndjson": "jsonl", ".json": "jsonl", ".h5": "hdf5"}
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 TEXT_FORMATS = ("csv", "tsv", "txt", "jsonl")
-COMPRESSIONS: dict[str, Callable[[Any, str], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda path, mode: (
-        pa.CompressedInputStream(pa.OSFile(str(path)), "zstd")
-        if mode == "rb"
-        else pa.CompressedOutputStream(pa.OSFile(str(path), "wb"), "zstd")
-    ),
-}
+COMPRESSIONS: dict[Any, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstd}
 
 
 @dataclass(frozen=True)
@@ -58,22 +41,26 @@ class InputFile:
     format: str
     compression: str | None
     encoding: str | None
+    partition: dict[str, str | None]  # the values that folders such as label=cat give its rows
 
     def stamp(self) -> list[int]:
         """Changes whenever the file does, and sometimes when it doesn't."""
         status = self.path.stat()
-        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
     @contextmanager
     def plain(self) -> Iterator[Path]:
-        """The uncompressed content, under a name that nothing can take for a pattern or a URL."""
+        """The uncompressed content, in a folder where more can be unpacked."""
         with TemporaryDirectory(prefix="hashdb-") as folder:
             path = Path(folder, "input")
             if self.compression is None and self.encoding is None:
                 path.symlink_to(self.path)
             else:
-                with COMPRESSIONS.get(self.compression or "", open)(self.path, "rb") as content:
-                    _copy(content, path, self.encoding)
+                with COMPRESSIONS.get(self.compression, io).open(self.path, "rb") as content:
+                    if self.encoding:
+                        content = EncodedFile(content, "utf-8", self.encoding)
+                    with path.open("wb") as copy:
+                        shutil.copyfileobj(content, copy)
             yield path
 
 
@@ -85,54 +72,37 @@ def split_suffixes(name: str, format: str | None = None) -> tuple[str, str | Non
     compression = path.suffix if path.suffix in COMPRESSIONS else None
     suffix = Path(path.stem).suffix if compression else path.suffix
     if suffix not in FORMATS:
-        known = ", ".join(dict.fromkeys(FORMATS.values()))
         problem = f"unknown format {format!r}" if format else "its name does not tell its format"
         if suffix in (".xls", ".xlsx", ".ods"):
             raise InputError(f"{name}: spreadsheets are not read; save it as CSV")
-        raise InputError(f"{name}: {problem}; set --format to one of {known}")
+        raise InputError(
+            f"{name}: {problem}; set {argument('format')} to one of {', '.join(_NAMES)}"
+        )
     return FORMATS[suffix], compression
 
 
 def input_file(
-    given: str | os.PathLike[str], format: str | None, encoding: str | None, cleanup: ExitStack
+    given: str, format: str | None, encoding: str | None, cleanup: ExitStack
 ) -> InputFile:
     """Describe a file. Standard input ("-") and pipes are saved first, until `cleanup` closes."""
-    name = os.fspath(given)
-    path = Path(name)
-    if name == "-":
-        name = "standard input"
-    elif not path.exists():
+    path, is_stdin = Path(given), given == "-"
+    name = "standard input" if is_stdin else given
+    if not (is_stdin or path.exists()):
         raise FileNotFoundError(f"{name}: no such file")
-    elif path.is_dir():
-        raise InputError(f"{name} is a folder; name the files in it, as in {path / '*.parquet'}")
     format, compression = split_suffixes(name, format)
-    if os.fspath(given) != "-" and path.is_file():
+    folders = takewhile(lambda part: part.find("=") > 0, path.absolute().parts[-2::-1])
+    pairs = [map(unquote, folder.split("=", 1)) for folder in folders][::-1]
+    partition = {key: None if text == _NO_PARTITION else text for key, text in pairs}
+    if not is_stdin and path.is_file():
         path = path.resolve()
         key = xxhash.xxh3_128_hexdigest(bytes(path))
     else:
         saved = Path(cleanup.enter_context(TemporaryDirectory(prefix="hashdb-")), "stream")
-        with ExitStack() as stack:
-            piped = os.fspath(given) == "-"
-            key = _save(sys.stdin.buffer if piped else stack.enter_context(path.open("rb")), saved)
+        stream = sys.stdin.buffer if is_stdin else cleanup.enter_context(path.open("rb"))
+        with saved.open("w+b") as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            key = hashlib.file_digest(copy, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
         path = saved
     encoding = encoding if format in TEXT_FORMATS else None
-    return InputFile(name, key, path, format, compression, encoding)
-
-
-def _save(stream: Any, path: Path) -> str:
-    """Copy a stream to `path` and return the hash of its content."""
-    digest = xxhash.xxh3_128()
-    with path.open("wb") as saved:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-            saved.write(block)
-    return digest.hexdigest()
-
-
-def _copy(content: Any, path: Path, encoding: str | None) -> None:
-    if encoding is None:
-        with path.open("wb") as copy:
-            shutil.copyfileobj(content, copy)
-    else:
-        with path.open("w", encoding="utf-8", newline="") as text:
-            shutil.copyfileobj(TextIOWrapper(content, encoding, newline=""), text)
+    return InputFile(name, key, path, format, compression, encoding, partition)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from hashdb.ingestion.batch import Batch, Kinds
-from hashdb.ingestion.cells import is_list, is_text
-from hashdb.ingestion.source import Source
+from hashdb.data.arrow import is_list, is_text
+from hashdb.errors import argument
+from hashdb.ingestion.kinds import Kinds
+from hashdb.ingestion.source import Batch, Source
 from hashdb.ingestion.table import InputError
 
 Position = dict[str, Any]
@@ -45,7 +47,8 @@ def batches_after(
     done, digest = position["rows"] if position else 0, _Digest()
     changed = ChangedFileError(
         f"{source.name}: its first {done:,} rows were ingested before, and they or their columns "
-        "have changed since; --upsert replaces rows by id, and --again adds every row as new"
+        f"have changed since; {argument('upsert', True)} replaces rows by id, and "
+        f"{argument('again', True)} adds every row as new"
     )
     if source.n_rows < done:
         raise changed
@@ -62,6 +65,18 @@ def batches_after(
                 yield batch, {"stamp": _stamp(source), "rows": rows, "digest": digest.text()}
 
 
+def pending_batches(
+    source: Source, kinds: Kinds, position: Position | None, upsert: bool, checked: bool = True
+) -> Generator[tuple[Batch, Position]]:
+    """As `batches_after`, but an upsert starts a file over if it has changed."""
+    try:
+        yield from batches_after(source, kinds, position, checked)
+    except ChangedFileError:
+        if not upsert:
+            raise
+        yield from batches_after(source, kinds, None, checked)
+
+
 def _stamp(source: Source) -> str:
     return xxh3_128_hexdigest(repr((source.stamp, source.layout)).encode())
 
@@ -76,17 +91,33 @@ class _Digest:
         for name, matrix in (("vectors", batch.vectors), ("codes", batch.codes)):
             if matrix is not None:
                 self._feed((name,), np.ascontiguousarray(matrix))
-        for name, cells in (("ids", batch.ids), ("labels", batch.labels)):
-            if cells is not None:
+        for name in ("ids", "labels", "documents"):
+            if (cells := getattr(batch, name)) is not None:
                 self._column((name,), cells)
         for name, cells in batch.metadata.items():
-            if pa.types.is_integer(cells.type):  # a later row may widen the column
-                cells = cells.cast(pa.float64(), safe=False)
-            self._column(("metadata", name), cells)
+            self._metadata(("metadata", name), cells)
 
     def text(self) -> str:
-        digests = sorted((name, stream.digest()) for name, stream in self._streams.items())
+        """A column with no value yet is left out, since only later rows may have brought it."""
+        filled = {name[:2] for name in self._streams if name[2:] != ("gaps",)}
+        names = sorted(name for name in self._streams if name[:2] in filled)
+        digests = [(name, self._streams[name].digest()) for name in names]
         return xxh3_128_hexdigest(repr(digests).encode())
+
+    def _metadata(self, name: tuple[str, ...], cells: Any) -> None:
+        """A later row may widen a column or bring another kind, which must change nothing here."""
+        if isinstance(cells, pa.Array) and not pa.types.is_temporal(cells.type):
+            is_int = pa.types.is_integer(cells.type)
+            return self._column(name, cells.cast(pa.float64(), safe=False) if is_int else cells)
+        values = cells.tolist()
+        self._feed((*name, "gaps"), np.array([value is None for value in values]))
+        simple = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+        for kind, group in groupby(values, type):
+            run = list(group)
+            if kind in simple:
+                self._values(name, pa.array(map(float, run) if kind is int else run, simple[kind]))
+            elif kind is not type(None):
+                self._feed((*name, "other"), "".join(map(repr, run)).encode())
 
     def _feed(self, name: tuple[str, ...], data: Any) -> None:
         if len(data):
@@ -94,7 +125,9 @@ class _Digest:
 
     def _column(self, name: tuple[str, ...], cells: pa.Array) -> None:
         self._feed((*name, "gaps"), np.asarray(cells.is_null()))
-        cells = cells.drop_null()
+        self._values(name, cells.drop_null())
+
+    def _values(self, name: tuple[str, ...], cells: pa.Array) -> None:
         if is_list(cells.type):
             self._feed((*name, "sizes"), np.asarray(pc.list_value_length(cells), np.int64))
             self._column((*name, "items"), cells.flatten())

@@ -2,253 +2,257 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hashdb.data.labels import parse_labels
-from hashdb.ingestion.batch import Batch, Kinds
-from hashdb.ingestion.cells import as_kind, is_list, is_text, to_arrow
-from hashdb.ingestion.escaping import CODE, ID, metadata_name, unescape
+from hashdb.errors import argument
+from hashdb.ingestion.cells import as_ids, as_kind, as_labels, as_metadata
+from hashdb.ingestion.escaping import CODE, ID, LABEL, metadata_name
 from hashdb.ingestion.files import TEXT_FORMATS, InputFile
-from hashdb.ingestion.layout import choose_layout, matching, side_column, without_blanks
+from hashdb.ingestion.kinds import Kinds, Tally, kind_of_typed
+from hashdb.ingestion.layout import Purpose, choose_layout, is_unnamed, matching
 from hashdb.ingestion.matrices import codes_from_column, vectors_from_column, vectors_from_columns
-from hashdb.ingestion.options import ReadOptions
-from hashdb.ingestion.readers import naming, open_table
-from hashdb.ingestion.table import BadRow, Chunk, InputError, Table
+from hashdb.ingestion.options import ReadOptions, as_list
+from hashdb.ingestion.readers import open_table
+from hashdb.ingestion.table import BadRow, Chunk, InputError, Table, naming
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 1 << 18
+_PARTS = ("vectors", "codes", "ids", "labels", "documents")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one file, from its row `start` on. A part that the file lacks is None.
+
+    Vectors and codes are matrices, and the rest are Arrow arrays; but metadata that is nested,
+    mixed or read as times is a NumPy array of Python values.
+    """
+
+    start: int
+    size: int
+    vectors: np.ndarray | None
+    codes: np.ndarray | None
+    ids: Any
+    labels: Any
+    documents: Any
+    metadata: dict[str, Any]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, rows: slice) -> Batch:
+        parts: Any = {n: x[rows] for n in _PARTS if (x := getattr(self, n)) is not None}
+        metadata = {name: column[rows] for name, column in self.metadata.items()}
+        own = range(self.start, self.start + self.size)[rows]
+        return replace(self, start=own.start, size=len(own), metadata=metadata, **parts)
+
+    def checked(self) -> Batch:
+        """The batch with its vectors as finite float32, or BadRow."""
+        if self.vectors is None:
+            return self
+        with np.errstate(over="ignore"):
+            vectors = np.ascontiguousarray(self.vectors, np.float32)
+        if not np.isfinite(vectors).all():
+            row, column = np.argwhere(~np.isfinite(vectors))[0]
+            problem = f"number {column + 1} of the vector is {self.vectors[row, column]}"
+            raise BadRow(row, f"{problem}; mend or remove the row")
+        return replace(self, vectors=vectors)
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords of `HashIndex.add` and `upsert`."""
+        return {"X": self.vectors} | {
+            name: getattr(self, name) for name in (*_PARTS[1:], "metadata")
+        }
 
 
 class Source:
     """`sides` gives the side file of the role "id" or "label", where there is one."""
 
     def __init__(
-        self, file: InputFile, sides: dict[str, InputFile], options: ReadOptions, queries: bool
+        self, file: InputFile, sides: dict[Any, InputFile], options: ReadOptions, purpose: Purpose
     ) -> None:
-        self.file, self.name = file, file.name
-        self._sides, self._options, self._queries = sides, options, queries
-        self._tables: dict[str, Table] | None = None
-        self.stamp = self._stamp()
+        self.file, self.name, self._options, self._purpose = file, file.name, options, purpose
+        header = None if file.format in TEXT_FORMATS else options.header
+        own = replace(options, separator=None, skip_rows=None, quotes=None, header=header)
+        self._sides = {role: Source(side, {}, own, role) for role, side in sides.items()}
+        self._table: Table | None = None
+        self.n_features: int | None = None
+        self.code_bytes: int | None = None
+        self.stamp = [one.stamp() for one in (file, *sides.values())]
 
     @contextmanager
-    def opened(self) -> Iterator[dict[str, Table]]:
-        """The tables by role: "rows", and the side files'. Inside this block they stay open."""
-        if self._tables is not None:
-            yield self._tables
-            return
-        if self._stamp() != self.stamp:
-            raise InputError(f"{self.name}: it changed while it was being read; run again")
+    def opened(self) -> Iterator[Table]:
+        """The file as a table. Inside this block it stays open, and unpacked."""
         with ExitStack() as stack:
-            tables = {"rows": stack.enter_context(open_table(self.file, self._options))}
-            header = None if self.file.format in TEXT_FORMATS else self._options.header
-            for role, file in self._sides.items():
-                side = open_table(file, ReadOptions(header=header), side=True)
-                tables[role] = stack.enter_context(side)
-            self._tables = tables
-            try:
-                yield tables
-            finally:
-                self._tables = None
+            if self._table is None:
+                if self.file.stamp() != self.stamp[0]:
+                    raise InputError(f"{self.name}: it changed while it was being read; run again")
+                side = self._purpose if self._purpose in (ID, LABEL) else ""
+                self._table = stack.enter_context(open_table(self.file, self._options, side))
+                stack.callback(setattr, self, "_table", None)
+            yield self._table
 
     def survey(self, stored: Kinds) -> None:
         """Find `layout`, `n_rows`, `kinds`, and the widths `n_features` and `code_bytes`."""
-        with self.opened() as tables, naming(self.name):
-            table = tables["rows"]
-            layout = choose_layout(table, self._options, self._queries)
-            self.n_rows, found = table.survey(layout.fields)
-            self.is_archive = table.heights is not None
-            if table.heights is not None:
-                self.n_rows = table.heights[layout.matrices[0]]
-            as_text = matching(table, self._options.text_column)
-            found |= dict.fromkeys(as_text, "text")
-            for name in layout.metadata:
-                if name in table.spoilt and name not in (*as_text, *stored.columns):
-                    raise table.spoilt[name]
-            layout = self.layout = without_blanks(layout, found)
-            self._columns = {"id": layout.id, "label": layout.label}
-            own = {
-                role: _role_kind(found[name], self.file)
-                for role, name in self._columns.items()
-                if name
-            }
-            for role, file in self._sides.items():
-                own[role] = _role_kind(self._survey_side(role, tables[role]), file)
-            self.has_ids = "id" in own
-            columns = {self._stored_name(name): found[name] for name in layout.metadata}
-            self.kinds = Kinds(own.get("id"), own.get("label"), columns)
-            self.n_features: int | None = None
-            self.code_bytes: int | None = None
-            if self.n_rows:
-                vectors, codes = self._matrices(next(table.read(layout.matrices, 1)), table)
-                self.n_features = None if vectors is None else vectors.shape[1]
-                self.code_bytes = None if codes is None else codes.shape[1]
+        with self.opened() as table, naming(self.name):
+            layout = self.layout = choose_layout(table, self._options, self._purpose)
+            self.is_archive, self.is_export = table.is_archive, table.is_export
+            self.metric, self.unsure_header = table.metric, table.unsure_header
+            found = self._judge(table, stored)
+            # A separator at the end of each line makes a column with no name and no value.
+            metadata = [name for name in layout.metadata if found[name] or not is_unnamed(name)]
+            self.layout = replace(layout, metadata=metadata)
+            columns = {self._stored_name(name): found[name] for name in metadata}
+            self.kinds = Kinds(found.get(layout.id), found.get(layout.label), columns)
+            self.has_ids = layout.id is not None or ID in self._sides
+            if self.n_rows and layout.matrices:
+                first = next(table.read(layout.matrices, 1))
+                if layout.code == CODE and first[CODE][:1].tolist()[0] in (b"", "'", "0x"):
+                    self.layout = replace(self.layout, code=None)  # its index had no model
+                matrices = self._matrices(first, table)
+                self.n_features, self.code_bytes = (
+                    m if m is None else m.shape[1] for m in matrices
+                )
+        for role, side in self._sides.items():
+            side.survey(stored)
+            one_short = side.n_rows == self.n_rows - 1 and side._options.header is None
+            if side.unsure_header and (one_short or self._options.header is False):
+                side._options = replace(side._options, header=False)
+                side.survey(stored)
+            if side.n_rows != self.n_rows:
+                raise InputError(
+                    f"{side.name}: it has {side.n_rows:,} {role}s, but {self.name} has "
+                    f"{self.n_rows:,} rows. A .txt file has one on each line and no header; for "
+                    f"a CSV file, see {argument('header')}"
+                )
+            self.kinds = self.kinds._replace(**{role: getattr(side.kinds, role)})
+            side.layout = side.layout if self.has_ids else replace(side.layout, id=None)
 
     def batches(self, kinds: Kinds, checked: bool = True) -> Generator[Batch]:
         """Unless `checked`, vectors stay as they are stored, for a caller that checks them."""
-        with self.opened() as tables:
-            table, start = tables["rows"], 0
-            size = self._options.batch_size or self._batch_rows(table)
+        with self.opened() as table, ExitStack() as stack:
             sides = {
-                role: _Side(file.name, tables[role], self._side_columns(role, tables[role]), size)
-                for role, file in self._sides.items()
+                role: stack.enter_context(closing(side.batches(kinds)))
+                for role, side in self._sides.items()
             }
-            chunks = table.read(
-                list(dict.fromkeys(self.layout.matrices + self.layout.fields)), size
-            )
-            with closing(chunks):
-                while start < self.n_rows:
-                    with naming(self.name, start):
-                        chunk = next(chunks, None)
-                        if chunk is None:
-                            raise ValueError("it changed while it was being read; run again")
-                        chunk = {
-                            name: cells[: self.n_rows - start] for name, cells in chunk.items()
-                        }
-                        batch = self._batch(start, chunk, tables, sides, kinds)
-                        if checked:
-                            batch = batch.checked()
-                    yield batch
-                    start += len(batch)
+            ahead: dict[str, Batch] = {}
+            for start, chunk in self._chunks(table, self.layout.columns, self.n_rows):
+                with naming(self.name, start):
+                    batch = self._batch(start, chunk, table, kinds)
+                    batch = batch.checked() if checked else batch
+                while batch:  # each file is cut into batches of its own
+                    ahead = {role: ahead.get(role) or next(sides[role]) for role in sides}
+                    size = min(map(len, [batch, *ahead.values()]))
+                    yield self._joined(batch[:size], {role: ahead[role][:size] for role in sides})
+                    batch, ahead = batch[size:], {role: ahead[role][size:] for role in sides}
 
-    def _stamp(self) -> list[list[int]]:
-        return [file.stamp() for file in (self.file, *self._sides.values())]
-
-    def _stored_name(self, column: str) -> str:
-        return metadata_name(column) if self.layout.code == CODE else column
-
-    def _survey_side(self, role: str, table: Table) -> str | None:
-        with naming(self._sides[role].name):
-            given = self._options.id_column if role == "id" else self._options.label_column
-            name = self._columns[role] = side_column(table, role, given)
-            n_rows, kinds = table.survey([name])
-            n_rows = n_rows if table.heights is None else table.heights[name]
-            if n_rows != self.n_rows:
-                raise ValueError(
-                    f"it has {n_rows:,} {role}s, but {self.name} has {self.n_rows:,} rows. "
-                    "A .txt file has one on each line and no header; for a CSV file, see --header"
-                )
-            return kinds[name]
-
-    def _side_columns(self, role: str, table: Table) -> list[str]:
-        """The role's column, then any column of ids in a file of labels."""
-        own = str(self._columns[role])
-        if role == "id" or not self.has_ids or table.heights is not None:
-            return [own]
-        wanted = (ID, str(self._columns["id"]).lower())
-        return [own, *[name for name in table.shapes if name != own and name.lower() in wanted][:1]]
-
-    def _batch_rows(self, table: Table) -> int:
+    def _chunks(
+        self, table: Table, names: list[str], n_rows: int | None
+    ) -> Iterator[tuple[int, Chunk]]:
+        """Each chunk with the number of its first row, up to `n_rows` if that is known."""
         row_bytes = max(4 * (self.n_features or 0), table.row_bytes)
         row_bytes *= 4 if self.file.format in TEXT_FORMATS else 1  # parsing makes copies
         row_bytes += (self.code_bytes or 0) + 64 * len(self.layout.fields)
-        return min(_BATCH_ROWS, 1 << max((_BATCH_BYTES // (row_bytes + 1)).bit_length() - 1, 0))
+        size = min(_BATCH_ROWS, 1 << max((_BATCH_BYTES // (row_bytes + 1)).bit_length() - 1, 0))
+        start, size = 0, (n_rows and self._options.batch_size) or size
+        with closing(table.read(names, size)) as chunks:
+            while start != n_rows:
+                with naming(self.name, start):
+                    if (chunk := next(chunks, None)) is None and n_rows is not None:
+                        raise ValueError("it changed while it was being read; run again")
+                if chunk is None:
+                    return
+                chunk = {name: cells[: n_rows and n_rows - start] for name, cells in chunk.items()}
+                yield start, chunk
+                start += len(chunk[names[0]])
 
-    def _batch(
-        self,
-        start: int,
-        chunk: Chunk,
-        tables: dict[str, Table],
-        sides: dict[str, _Side],
-        kinds: Kinds,
-    ) -> Batch:
-        table, unlabeled = tables["rows"], self._options.unlabeled
-        metadata = {
-            stored: _typed(name, chunk[name], kinds.columns[stored], table)
-            for name in self.layout.metadata
-            for stored in [self._stored_name(name)]
-        }
-        batch = Batch(start, *self._matrices(chunk, table), None, None, metadata)
-        for role, name in self._columns.items():
-            if name is not None:
-                cells, *keys = sides[role].take(len(batch)) if role in sides else [chunk[name]]
-                owner, file = tables.get(role, table), self._sides.get(role, self.file)
-                with naming(file.name, start):
-                    if role == "id":
-                        batch = replace(batch, ids=_ids(name, cells, kinds.id, owner))
-                    else:
-                        trim = file.format in TEXT_FORMATS and self.layout.code != CODE
-                        labels = _labels(name, cells, kinds.label, owner, unlabeled, trim)
-                        batch = replace(batch, labels=labels)
-                    for key in keys:  # labels go by position, so their ids must agree
-                        alike = pc.equal(_ids(ID, key, kinds.id, owner), batch.ids)
-                        if (row := pc.index(alike, False).as_py()) >= 0:
-                            raise BadRow(row, f"{self.name} has another id there; sort them alike")
+    def _judge(self, table: Table, stored: Kinds) -> dict[Any, str | None]:
+        """Count the rows, and return the kind of each column that is no matrix."""
+        layout, texts = self.layout, as_list(self._options.text_column)
+        if self._sides or self._purpose in (ID, LABEL):  # a name may be the other file's
+            texts = [name for name in texts if name in table.shapes or "*" in name]
+        self._texts = [*matching(table, texts), layout.document]
+        names = [name for name in layout.fields if name not in self._texts]
+        tallies = {name: Tally(table) for name in names if name not in table.types}
+        self.n_rows = table.heights[layout.columns[0]] if table.heights else 0
+        counted = list(tallies) or ([] if table.heights else list(table.shapes)[:1])
+        for start, chunk in self._chunks(table, counted, None) if counted else ():
+            for name, tally in tallies.items():
+                tally.add(chunk[name], start)
+            self.n_rows = start + len(chunk[counted[0]])
+        found: dict[Any, str | None] = dict.fromkeys(layout.fields, "text")
+        for name in names:
+            role = {layout.id: ID, layout.label: LABEL}.get(name, "metadata")
+            with _about_column(name):
+                typed = name not in tallies
+                found[name] = (
+                    kind_of_typed(table.types[name], role) if typed else tallies[name].kind(role)
+                )
+            is_known = stored.id == "text" if role == ID else stored.columns.get(name)
+            if not (typed or is_known or table.is_export):
+                tallies[name].refuse_strays(name, role)
+        return found
+
+    def _stored_name(self, column: str) -> str:
+        return metadata_name(column) if self.is_export else column
+
+    def _batch(self, start: int, chunk: Chunk, table: Table, kinds: Kinds) -> Batch:
+        id, label, document = self.layout.id, self.layout.label, self.layout.document
+        metadata = {}
+        for name in self.layout.metadata:
+            stored = self._stored_name(name)
+            kind = own = self.kinds.columns[stored]
+            if not table.escaped or own in ("time", "gaps"):  # else the cells tell their own kind
+                kind = "text" if name in self._texts else kinds.columns[stored]
+            with _about_column(name):
+                read = as_kind if name in self._texts else as_metadata
+                metadata[stored] = read(name, chunk[name], kind, table)
+        return Batch(
+            start,
+            len(chunk[self.layout.columns[0]]),
+            *self._matrices(chunk, table),
+            id and as_ids(id, chunk[id], kinds.id, table),
+            label and as_labels(label, chunk[label], kinds.label, table, self._options.unlabeled),
+            document and as_kind(document, chunk[document], "text", table),
+            metadata,
+        )
+
+    def _joined(self, batch: Batch, sides: dict[str, Batch]) -> Batch:
+        batch = replace(batch, **{f"{role}s": getattr(sides[role], f"{role}s") for role in sides})
+        if LABEL in sides and sides[LABEL].ids is not None and batch.ids is not None:
+            row = pc.index(pc.equal(sides[LABEL].ids, batch.ids), False).as_py()
+            if row >= 0:  # labels go by position, so their ids must agree
+                with naming(self._sides[LABEL].name, batch.start):
+                    raise BadRow(row, f"{self.name} has another id there; sort them alike")
         return batch
 
-    def _matrices(self, chunk: Chunk, table: Table) -> tuple[np.ndarray | None, np.ndarray | None]:
-        names, code = self.layout.vector, self.layout.code
-        vectors = None
+    def _matrices(self, chunk: Chunk, table: Table) -> tuple[Any, Any]:
+        names, code, vectors = self.layout.vector, self.layout.code, None
         if len(names) == 1 and table.shapes[names[0]] not in ("number", "integer"):
             vectors = vectors_from_column(names[0], chunk[names[0]], self.n_features)
         elif names:
-            columns = {name: chunk[name] for name in names}
-            vectors = vectors_from_columns(columns, table.decimal_comma)
-        codes = None if code is None else codes_from_column(code, chunk[code], self.code_bytes)
-        return vectors, codes
+            vectors = vectors_from_columns(
+                {name: chunk[name] for name in names}, table.decimal_comma
+            )
+        if code is None:
+            return vectors, None
+        cells = as_kind(code, chunk[code], "text", table) if table.escaped else chunk[code]
+        if table.escaped and table.shapes[code] == "integer":  # numbers in JSON, so not hex
+            cells = pa.array([x and int(x) % 2**64 for x in cells.tolist()], pa.uint64())
+        return vectors, codes_from_column(code, cells, self.code_bytes)
 
 
-class _Side:
-    """A side file's columns, handed out in step with the batches of its main file."""
-
-    def __init__(self, file_name: str, table: Table, names: list[str], size: int) -> None:
-        self._file_name = file_name
-        self._chunks = ([chunk[name] for name in names] for chunk in table.read(names, size))
-        self._ahead: list[Any] = []
-
-    def take(self, n_rows: int) -> list[Any]:
-        with naming(self._file_name):
-            columns = self._ahead or next(self._chunks)
-            while len(columns[0]) < n_rows:
-                join = np.concatenate if isinstance(columns[0], np.ndarray) else pa.concat_arrays
-                columns = [
-                    join(list(pair)) for pair in zip(columns, next(self._chunks), strict=True)
-                ]
-        self._ahead = [cells[n_rows:] for cells in columns]
-        return [cells[:n_rows] for cells in columns]
-
-
-def _role_kind(kind: str | None, file: InputFile) -> str | None:
-    """Typed floats are ints as pandas holds them; in text, 1e5 is not a number's spelling."""
-    return "int" if kind == "float" and file.format not in TEXT_FORMATS else kind
-
-
-def _typed(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:
-    typed = as_kind(name, to_arrow(cells), kind, table.decimal_comma)
-    return unescape(typed) if table.escaped and is_text(typed.type) else typed
-
-
-def _ids(name: str, cells: Any, kind: str | None, table: Table) -> pa.Array:
-    ids = _typed(name, cells, kind, table)
-    missing = ids.is_null()
-    if is_text(ids.type):
-        missing = pc.or_kleene(missing, pc.equal(pc.binary_length(ids), 0))
-    if missing.true_count:
-        raise BadRow(pc.index(missing, True).as_py(), "its id is missing")
-    return ids
-
-
-def _labels(
-    name: str, cells: Any, kind: str | None, table: Table, unlabeled: Any, trim: bool
-) -> pa.Array:
-    """One label or one list of them for each row. An indicator matrix becomes lists.
-
-    `trim` drops the spaces around typed labels, which would make classes of their own.
-    """
-    if isinstance(cells, np.ndarray) and cells.ndim > 1:
-        labels = pa.array(parse_labels(cells, len(cells)).to_array().tolist())
-    else:
-        labels = _typed(name, cells, kind, table)
-    if trim and is_text(labels.type):
-        labels = pc.utf8_trim_whitespace(labels)
-        labels = pc.if_else(pc.equal(labels, ""), None, labels)
-    if unlabeled is None or labels.null_count == len(labels):
-        return labels
-    if is_list(labels.type):
-        kept = [[x for x in row or () if str(x) != str(unlabeled)] for row in labels.to_pylist()]
-        return pa.array(kept)
-    return pc.if_else(pc.equal(labels.cast(pa.string()), str(unlabeled)), None, labels)
+@contextmanager
+def _about_column(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadRow:
+        raise
+    except (TypeError, ValueError) as error:
+        advice = f"or leave it out with {argument('ignore_column', name)}"
+        raise ValueError(f"column {name!r}: {error}, {advice}") from None

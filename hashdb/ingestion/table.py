@@ -1,22 +1,29 @@
-"""What every file reader gives: named columns, read in chunks of rows."""
+"""What every file reader gives: named columns, read in chunks of rows, or a named fault."""
 
-from collections.abc import Callable, Generator
+import zlib
+from collections.abc import Callable, Collection, Generator, Iterator
+from compression.zstd import ZstdError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from lzma import LZMAError
 from typing import Any, Literal, SupportsInt
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from hashdb.data.arrow import kind_of_type
+from hashdb.errors import argument
+from hashdb.ingestion.escaping import CODE
 
 Shape = Literal["floats", "integers", "integer", "number", "other"]
-"""What a column's cells look like: a list of floats or of integers, one number, or neither.
-
-Delimited text also tells the numbers that are all written as integers.
-"""
+"""What a column's cells look like: a list of floats or of integers, one number, or neither."""
 
 Chunk = dict[str, Any]
-"""Some rows, as an Arrow array or a NumPy array per column."""
+"""Some rows, as an Arrow array or a NumPy array for each column."""
 
 Chunks = Generator[Chunk]
-
-KindsByName = dict[str, str | None]
-"""Per column: bool, int, float, text, list, "whole" (ints written as 1.0) or None (all gaps)."""
+_LISTS: dict[str | None, Shape] = {"float": "floats", "int": "integers"}
+_DAMAGE = (EOFError, zlib.error, LZMAError, ZstdError, BadZipFile, pa.ArrowException)
 
 
 class InputError(ValueError):
@@ -33,20 +40,53 @@ class BadRow(ValueError):
 
 @dataclass(frozen=True)
 class Table:
-    """An open file.
-
-    `survey(names)` gives the number of rows and the kinds of those columns, judged on every row.
-    `read(names, size)` yields those columns in chunks of at most `size` rows.
-    `heights` is set where the columns are separate arrays, which may differ in length, and then
-    it tells the number of rows. A survey notes in `spoilt` the cell that alone keeps a column of
-    numbers from being one.
-    """
+    """An open file. `read(names, size)` yields those columns in chunks of at most `size` rows."""
 
     shapes: dict[str, Shape]
-    survey: Callable[[list[str]], tuple[int, KindsByName]]
     read: Callable[[list[str], int], Chunks]
+    types: dict[str, pa.DataType] = field(default_factory=dict)  # other columns spell their values
+    heights: dict[str, int] | None = None  # each column's rows, where the file states them
+    is_archive: bool = False  # its columns are separate arrays, which may differ in length
     row_bytes: int = 0
-    heights: dict[str, int] | None = None
+    metric: str | None = None  # the distance that the file says its vectors are compared by
     decimal_comma: bool = False
-    escaped: bool = False
-    spoilt: dict[str, BadRow] = field(default_factory=dict)
+    escaped: bool = False  # an apostrophe marks text that would pass for another kind
+    unsure_header: bool = False  # the name of its only column could be a value
+    keys: Callable[[], Iterator[Collection[str]]] | None = None  # those that each row has
+
+    @property
+    def is_export(self) -> bool:
+        return CODE in self.shapes
+
+
+def typed_table(types: dict[str, pa.DataType], read: Any, **facts: Any) -> Table:
+    def shape(type: pa.DataType) -> Shape:
+        with suppress(TypeError):  # an unknown type is refused only if its column is read
+            if kind_of_type(type) == "list":
+                return _LISTS.get(kind_of_type(type.value_type), "other")
+            return "number" if kind_of_type(type) in ("int", "float") else "other"
+        return "other"
+
+    return Table({name: shape(type) for name, type in types.items()}, read, types, **facts)
+
+
+@contextmanager
+def naming(name: str, first_row: int = 0) -> Iterator[None]:
+    """Report a fault as one of the file `name`, in a chunk that starts at `first_row`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except BadRow as fault:
+        raise InputError(f"{name}, row {first_row + fault.position + 1}: {fault}") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{name}: it is not {getattr(error, 'encoding', 'such')} text; name its encoding with "
+            f"{argument('encoding')}, such as cp1252 or utf-16"
+        ) from None
+    except _DAMAGE as error:
+        raise InputError(f"{name}: it is damaged or of another format ({error})") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{name}: {error}") from None

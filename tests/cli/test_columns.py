@@ -1,6 +1,8 @@
 """What is typed or saved a little differently must not pick other rows or columns."""
 
+import json
 import shlex
+from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
@@ -33,6 +35,92 @@ def test_typed_ids(run):
     run(f"build index rows.npy {QUICK}")
     assert "'007'" in run.error("delete index 007")
     assert [row["id"] for row in run.json("get index --ids-file -", "7 \r\n\r\n8\n")] == [7, 8]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_filters_reach_times_lists_and_dicts(run, suffix):
+    rows = pd.DataFrame({"at": pd.date_range("2024-03-01 12:00", periods=3), "v": X[:3].tolist()})
+    rows["tags"], rows["p"] = [["red", "new"], ["7"], []], np.float32([19.99, 1, 2])
+    rows["file"] = [{"page": page, "new": page > 4} for page in (3, 4, 5)]
+    rows.to_parquet("rows.parquet")
+    rows.to_csv("rows.csv", index=False)
+    rows.to_json("rows.jsonl", orient="records", lines=True, date_format="iso", double_precision=4)
+    run(f"build index rows.{suffix} {QUICK}")
+    for condition, ids in {
+        "tags=red": [0],
+        "tags=7": [1],
+        "tags!=7": [0, 2],
+        "p=19.99": [0],
+        "file.page>=4": [1, 2],
+        "file.page=3": [0],
+        "file.new=true": [2],
+        "at>2024-03-03": [2],
+    }.items():
+        assert [row["id"] for row in run.json(f"get index --where '{condition}'")] == ids
+    run("delete index --where 'at<2024-03-02T00:00:00'")
+    assert [row["id"] for row in run.json("get index --limit 9")] == [1, 2]
+
+
+def test_times_stored_as_text_are_not_compared_with_another_spelling(run):
+    with HashIndex.create("index", n_bits=8) as index:
+        index.add(codes=["00"], metadata={"at": ["2024-03-02 12:00:00"]})
+    assert "ordered by letters" in run.error("delete index --where 'at<2024-03-02T00:00:00'")
+    assert run.json("get index --where 'at<2024-03-02 00:00:00'") == []
+
+
+def test_a_field_that_no_row_has_gets_a_notice(run, shop):
+    result = run.result("get shop --where 'prize<5' --json")
+    assert (result.exit_code, json.loads(result.stdout)) == (0, [])
+    assert "no row has the field 'prize'. Fields: price, new, label" in result.stderr
+    assert run.result("get shop --where 'price<5'").stderr == ""
+
+
+def test_labels_go_by_their_columns_name_too(run, shop):
+    expected = shop.rows.sku[shop.rows.kind == 3].tolist()
+    for where in ("kind=3", """'{"kind": 3}'"""):
+        assert [row["id"] for row in run.json(f"get shop --where {where}")] == expected
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "b.csv", "bare.csv", "a.jsonl", "a.list"])
+def test_a_file_of_ids(run, shop, name):
+    rows = shop.rows.loc[[7, 8], ["sku", "price"]]
+    rows.to_parquet("a.parquet")
+    rows.to_csv("a.csv", index=False)
+    rows.to_json("a.jsonl", orient="records", lines=True)
+    Path("b.csv").write_text("gone\n007\n008\n")
+    Path("bare.csv").write_text("007\n\n008\n")
+    Path("a.list").write_text("007\n008\n")
+    run(f"delete shop --ids-file {name}")
+    assert (len(shop.index), shop.index.contains(["007", "008"]).any()) == (298, False)
+
+
+def test_update(run, shop):
+    Path("a.csv").write_text("sku,kind,price,text\n007,1,,seven\n008,2,0.25,eight\n")
+    assert run.json("update shop a.csv --document-column text") == {"updated": 2}
+    rows = shop.index.get(["007", "008"])
+    assert (rows.labels.tolist(), rows.documents) == ([1, 2], ["seven", "eight"])
+    assert rows.metadata == [{"new": True}, {"price": 0.25, "new": True}]
+    assert "--ignore-column, or ingest the rows with --upsert" in run.error(
+        "update shop items.parquet"
+    )
+
+
+@pytest.mark.parametrize(
+    "words, kept",
+    [("--keep-vectors index", True), ("index --keep-vectors int8", "int8"), ("index", True)],
+)
+def test_keep_vectors_takes_a_type_or_none(run, words, kept):
+    run(f"create {words} --metric cosine")
+    with HashIndex.open("index") as index:
+        assert (index.metric, index.keep_vectors, index.n_bits) == ("cosine", kept, 0)
+
+
+def test_reencode_gives_a_model_to_an_index_without_one(run):
+    np.save("rows.npy", X)
+    run("create index")
+    run("ingest index rows.npy")
+    assert run.json("search index rows.npy -k 1")
+    assert run.json("reencode index --method lsh")["n_bits"] == 64
 
 
 def test_a_later_ingest_gives_columns_the_same_roles(run):

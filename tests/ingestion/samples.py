@@ -45,8 +45,9 @@ def read(files, **options):
     with read_files(files, **options) as data:
         for batch in data.batches():
             matrices.append(batch.codes if batch.vectors is None else batch.vectors)
-            fields = {"id": batch.ids, "label": batch.labels, **batch.metadata}
-            lists = {name: cells.to_pylist() for name, cells in fields.items() if cells is not None}
+            fields = {"id": batch.ids, "label": batch.labels, "document": batch.documents}
+            fields |= batch.metadata
+            lists = {name: cells.tolist() for name, cells in fields.items() if cells is not None}
             records += [{name: lists[name][row] for name in lists} for row in range(len(batch))]
         assert len(records) == data.n_rows
     return np.concatenate(matrices), records
@@ -57,4 +58,5 @@ def content(index):
     rows = index.sample(len(index))
     parts = [rows.ids, rows.codes, rows.labels, rows.vectors]
     lists = [None if part is None else part.tolist() for part in parts]
-    return repr((lists, rows.metadata, index.columns, index.n_bits))
+    settings = (index.n_bits, index.metric, index.keep_vectors)
+    return repr((lists, rows.metadata, rows.documents, index.columns, settings))

@@ -2,11 +2,13 @@
 
 import csv
 import json
+from datetime import UTC, date, datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,6 +20,8 @@ from tests.ingestion.samples import FIELDS, X, content, empty_index, model
 FORMATS = ["parquet", "csv", "tsv", "jsonl"]
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1"]
 TEXTS = [*FORMULAS, "", " ", "'", "'x", "007", "1,5", "NA", "true", "[1]", 'a"b', "a\r\nb", "é\0"]
+TEXTS += ["2024-03-01", "{}", "NaT", "null", "Infinity"]
+NOON = datetime(2024, 3, 1, 12, 0, 0, 5)
 
 
 def assert_round_trip(index, file):
@@ -62,6 +66,62 @@ def test_any_text_survives_csv(texts):
     with empty_index(folder / "index") as index:
         index.add(X[: len(texts)], labels=texts, metadata={"text": texts})
         assert_round_trip(index, folder / "rows.csv")
+
+
+RICH = {
+    "at": [NOON, None, NOON.replace(year=1900)],
+    "zoned": [NOON.replace(tzinfo=UTC)] * 3,
+    "days": [NOON.date(), NOON, NOON.replace(tzinfo=UTC)],
+    "tags": [["a", "=b"], [], None],
+    "file": [{"page": 1, "seen": [date(2024, 1, 2)]}, {"page": 2, "seen": []}, None],
+    "shapes": [{"a": 1}, {"b": None}, {}],
+    "marks": [{"$date": "2024-03-01"}, {"$$x": "Infinity", "y": -np.inf}, ["2024-03-01"]],
+    "mixed": [7, "7", True],
+    "more": ["n/a", NOON, 0.5],
+    "iso": ["2024-03-01", "2024-03-02", "2024-03-03"],
+    "document": ["a.pdf", "b.pdf", None],
+    "label": [1, 2, 3],
+}
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("documents", [None, ["two\nlines", None, "007"]])
+def test_lists_times_and_documents_come_back(suffix, documents):
+    with empty_index() as index:
+        index.add(X[:3], metadata=RICH, documents=documents)
+        assert_round_trip(index, f"rows.{suffix}")
+
+
+def test_other_programs_get_types_in_parquet_and_valid_json():
+    with empty_index() as index:
+        index.add(X[:3], metadata=RICH | {"far": [np.inf, 1, 2.5]})
+        export(index, "rows.parquet")
+        export(index, "rows.jsonl")
+    schema = pq.read_schema("rows.parquet")
+    types = [str(schema.field(name).type).split("<")[0] for name in ("at", "tags", "file", "far")]
+    assert types == ["timestamp[us]", "list", "struct", "double"]
+    first = Path("rows.jsonl").read_text().splitlines()[0]
+    assert json.loads(first, parse_constant=pytest.fail)["far"] == np.inf
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("has_model, kept", [(False, True), (True, "float16"), (True, "int8")])
+def test_the_metric_and_the_form_of_vectors_come_back(suffix, has_model, kept):
+    settings = {"metric": "cosine", "keep_vectors": kept}
+    with HashIndex.create("index", model() if has_model else None, **settings) as index:
+        index.add(X, labels=FIELDS.label)
+        export(index, f"rows.{suffix}")
+        with build_from_files("copy", f"rows.{suffix}") as copy:
+            assert (copy.metric, copy.keep_vectors, copy.n_bits) == ("cosine", kept, index.n_bits)
+            before, after = index.sample(40), copy.sample(40)
+    assert after.codes.tolist() == before.codes.tolist() and after.metadata == [{}] * 40
+    np.testing.assert_allclose(after.vectors, before.vectors, atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_an_empty_index_is_exported(suffix):
+    with HashIndex.create("index") as index:
+        assert export(index, f"rows.{suffix}").rows == 0
 
 
 def test_codes_without_a_model():

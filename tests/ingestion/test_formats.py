@@ -5,10 +5,8 @@ import gzip
 import json
 import lzma
 import re
-from datetime import date
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -40,6 +38,13 @@ TABLES = {
     "blank-rows.csv": lambda name: write(name, "\n" + CSV + ",,,,,,,,,\n\n"),
     "last-separator.csv": lambda name: WIDE.assign(**{"": None}).to_csv(name, index=False),
     "spaced-labels.csv": lambda name: WIDE.assign(label=WIDE.label + " ").to_csv(name, index=False),
+    "line-ends.csv": lambda name: write(name, CSV.replace("\nsku1", "\r\nsku1")),
+    "spaces.csv": lambda name: write(name, CSV.replace("\nsku1", "\n  \nsku1")),
+    "quoted.tsv": lambda name: WIDE.to_csv(name, sep="\t", index=False, quoting=1),
+    "bom.jsonl": lambda name: write(name, "\ufeff" + JSONL.replace("\n", "\r\n\n")),
+    "spread.jsonl": lambda name: write(
+        name, "\n".join(json.dumps(row, indent=1) for row in LISTS.to_dict("records"))
+    ),
     "[a]*'$x.csv": lambda name: write(name, CSV),
     "rows.jsonl": lambda name: write(name, JSONL),
     "rows.json": lambda name: LISTS.to_json(name, orient="records", indent=2),
@@ -72,6 +77,15 @@ MATRICES = {
     "bare.csv": lambda name: np.savetxt(name, X, delimiter=","),
     "comment.csv": lambda name: np.savetxt(name, X, delimiter=",", header="a,b,c,d"),
     "spaces.txt": lambda name: np.savetxt(name, X),
+    "savetxt.csv": lambda name: np.savetxt(name, X, delimiter=",", header="e0,e1,e2,e3"),
+    "savetxt.txt": lambda name: np.savetxt(name, X, header="e0 e1 e2 e3"),
+    "titled.csv": lambda name: np.savetxt(name, X, delimiter=",", header="My vectors"),
+    "german.csv": lambda name: pd.DataFrame(X).to_csv(
+        name, sep=";", decimal=",", header=False, index=False
+    ),
+    "view.parquet": lambda name: pq.write_table(
+        pa.table({"v": pa.array(X.tolist(), pa.list_view(pa.float32()))}), name
+    ),
     "pandas.csv": lambda name: pd.DataFrame(X).to_csv(name, index=False),
     "indexed.csv": lambda name: pd.DataFrame(X).to_csv(name),
     "bare.jsonl": lambda name: write(name, "\n".join(map(json.dumps, X.tolist()))),
@@ -99,6 +113,7 @@ def test_bvecs():
 
 
 def test_ann_benchmarks_gives_train_as_rows_and_test_as_queries():
+    h5py = pytest.importorskip("h5py")
     with h5py.File("a.hdf5", "w") as file:
         file.update(train=X[:20], test=X[20:], neighbors=np.zeros((20, 3), int), distances=X[20:])
     vectors, records = read("a.hdf5")
@@ -115,7 +130,7 @@ def test_an_archive_pairs_each_matrix_with_its_labels():
 def test_a_named_encoding():
     WIDE.to_csv("a.csv", index=False, encoding="utf-16")
     assert read("a.csv", encoding="utf-16")[1] == RECORDS
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         read("a.csv")
 
 
@@ -160,12 +175,6 @@ def test_an_indicator_matrix_gives_several_labels():
     assert [row["label"] for row in read("a.npz")[1]] == [[0, 2], [], [1]]
 
 
-def test_other_types_become_text():
-    columns = {"day": [date(2024, 2, 1)], "tags": [["a"]], "box": [{"w": 1}], "v": [[0.5, 1.5]]}
-    pq.write_table(pa.table(columns), "a.parquet")
-    assert read("a.parquet")[1] == [{"day": "2024-02-01", "tags": '["a"]', "box": '{"w": 1}'}]
-
-
 @pytest.mark.parametrize("labels_file", ["y.npy", "y.csv", "y.parquet"])
 def test_side_files(labels_file):
     np.save("x.npy", X)
@@ -207,13 +216,24 @@ def test_ready_made_codes(name):
         ("a.csv", "a,b\n1\n3,4\n5,6\n", "a.csv: line 2 does not have the table's 2 cells"),
         ("a.csv", "1,2\n3,4,5\n6,7,8\n", "a.csv: line 2 does not have the table's 2 cells"),
         ("a.csv", "1,x,2\n3,4,5\n6,7,8\n", "has both numbers and 'x'"),
-        ("a.csv", "a,b\n1,2\n  \n3,4\n", "line 3 holds only spaces"),
-        ("a.csv", "a,b\r\n1,2\n3,4\r\n", "mixes Windows and Unix line ends"),
+        ("a.csv", "0,1,2\n3,4,5\n6,7,8\n", "counts 0, 1 and so on, which may be names or values"),
+        ("a.csv", "1,2,3\n0.3,0.4,0.5\n", "with header=True, or a row with header=False"),
+        ("a.csv", "id,a,b\n1,1,2\n2,1,2\nTotal,2,4\n", "row 3: column 'id' has integer ids, but"),
+        ("a.csv", "t,a,b\n2024-03-01,1,2\n2024-03-02,1,2\n3/3/24,1,2\n", "row 3: column 't' has"),
+        ("a.csv", "t,a,b\n2024-03-01,1,2\n2024-02-31,1,2\n", "row 2: column 't' holds time"),
+        ("a.csv", 'n,a,b\n"x,1,2\ny,1,2\nz",1,2\n', "line 2 has a quote that does not close"),
+        ("a.csv", 'size,e0,e1,e2\n"[8,9]",0.5,1,2\n', "among size and the numbers e0, e1, e2"),
+        ("a.csv", b"n,a,b\n" + b"x,1,2\n" * 2000 + b"\xe9,1,2\n", "row 2001: it is not UTF-8"),
+        ("a.vec", "3 2\na 0.5 1\nb 0.5 1\n", "it has 2 words, but its first line counts 3"),
+        ("a.txt", "a 0.5 1\nb 0.5 1 2\n", "row 2: column 'vector' has 3 numbers"),
+        ("a.jsonl", '{"embedding": "cat", "a": 1, "b": 2}', "column 'embedding' has 'cat' where"),
+        ("a.jsonl", '{"v": [1.5]}\n7\n', "a.jsonl, row 2: it is not one whole"),
+        ("a.jsonl", '{"v": [1.5]}'.encode("utf-16"), "name its encoding"),
+        ("a.json", '[{"v": [1.5]},\n{"v": [1', "line 2 column"),
         ("a.csv", "id,a,b\nx,1,2\ny,1,2\n,3,4\n", "a.csv, row 3: its id is missing"),
         ("a.csv", 'v\n"[1.5,2]"\n"[1.5,2]"\n"[1.5]"\n', "row 3: column 'v' has 1 numbers"),
         ("a.csv", "v\n[0.5 0.1 ... 0.2]\n", "NumPy shortened it"),
         ("a.csv", 'p,e0,e1\n1,1,2\n2,1,2\n"3,000",1,2\n', "row 3: column 'p' has numbers, but"),
-        ("a.csv", "0,5;0,25\n0,1;0,75\n", "name that with --separator"),
         ("a.csv", "1,0.5,0.2\n2,0.1,0.3\n", "is its column 'column1' part of the vector?"),
         ("a.csv", "a,b,target\n0.5,0.2,1\n", "is its column 'target' part of the vector?"),
         ("a.csv", 'n,a,b\nx,1,2\n"y,1,2\nz,1,2\n', "quote"),
@@ -237,6 +257,7 @@ def test_ready_made_codes(name):
         ("a.xlsx", "text", "save it as CSV"),
         ("a.data", "text", "its name does not tell its format"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_input_is_named(name, text, message):
     with pytest.raises(InputError, match=re.escape(message)):

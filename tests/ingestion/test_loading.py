@@ -1,5 +1,6 @@
 """Ingest adds each row once, however it is stopped, and build trains on the whole input."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
@@ -97,6 +99,21 @@ def test_a_file_that_grew_adds_its_new_rows(index, expected):
     assert content(index) == expected
 
 
+def test_a_feed_may_grow_new_keys_and_kinds(index):
+    rows = [{"n": 1, "t": "a"}, {"n": 2, "t": "b"}, {"n": "many", "t": ["c"], "new": True}]
+    for count in (2, 3):
+        write("a.jsonl", "\n".join(json.dumps(row | {"v": [0.5] * 4}) for row in rows[:count]))
+        ingest(index, "a.jsonl")
+    assert index.sample(9).metadata == rows
+
+
+def test_a_stored_id_is_told_from_a_repeated_one(index):
+    index.add(X[0], ids="sku3")
+    LISTS.to_parquet("a.parquet")
+    with pytest.raises(InputError, match="row 6: id 'sku3' is in the index already"):
+        ingest(index, "a.parquet")
+
+
 def test_a_copy_in_the_same_place_adds_nothing(index):
     np.save("x.npy", X)
     ingest(index, "x.npy")
@@ -137,7 +154,7 @@ def test_upsert_puts_a_files_rows_back(index, expected):
 @pytest.mark.parametrize("batch_size", [4, 100])
 def test_a_repeated_id_is_named_by_row(index, batch_size):
     LISTS.assign(id=[*range(30), *range(10)]).to_parquet("a.parquet")
-    with pytest.raises(InputError, match=r"a.parquet, row 31: id 0 is taken"):
+    with pytest.raises(InputError, match=r"a.parquet, row 31: id 0 is (taken|in the index)"):
         ingest(index, "a.parquet", batch_size=batch_size)
 
 
@@ -145,7 +162,7 @@ def test_stored_kinds_decide_how_text_is_read(index):
     ingest(index, write("a.csv", "id,n,zip,e0,e1,e2,e3\nx,1,007,1,2,3,4\n"))
     ingest(index, write("b.csv", "id,n,zip,e0,e1,e2,e3\n12,2.5,10,1,2,3,4\n"))
     assert repr(index.get(["x", "12"]).metadata) == repr(
-        [{"n": 1.0, "zip": "007"}, {"n": 2.5, "zip": "10"}]
+        [{"n": 1, "zip": "007"}, {"n": 2.5, "zip": "10"}]
     )
     with pytest.raises(InputError, match=r"c.csv, row 1: column 'n' holds float values"):
         ingest(index, write("c.csv", "id,n,e0,e1,e2,e3\ny,many,1,2,3,4\n"))
@@ -192,6 +209,63 @@ def test_build_equals_the_build_from_arrays():
     ):
         assert ours.model.to_bytes() == theirs.model.to_bytes()
         assert content(ours) == content(theirs)
+
+
+@pytest.mark.parametrize(
+    "labelled, options, metric, kept",
+    [
+        (False, {}, "l2", True),
+        (False, {"metric": "cosine", "keep_vectors": "int8"}, "cosine", "int8"),
+        (False, {"n_bits": 16}, "hamming", False),
+        (False, {"keep_vectors": False}, "hamming", False),
+        (True, {}, "hamming", False),
+        (True, {"metric": "ip"}, "ip", True),
+    ],
+)
+def test_build_chooses_the_metric_as_for_arrays(labelled, options, metric, kept):
+    (LISTS if labelled else LISTS.drop(columns="label")).to_parquet("a.parquet")
+    with build_from_files("index", "a.parquet", **options) as index:
+        assert (index.metric, index.keep_vectors, len(index)) == (metric, kept, 40)
+
+
+@pytest.mark.parametrize("text", ["a,b\n0.5,1.5\n", "label,a,b\nx,0.5,1.5\n"])
+def test_a_file_of_one_row_makes_an_index(text):
+    with build_from_files("index", write("a.csv", text)) as index:
+        assert index.search([0.5, 1.5]).ids.tolist() == [0]
+
+
+def test_ann_benchmarks_tells_its_metric():
+    h5py = pytest.importorskip("h5py")
+    for distance, train in {"angular": X, "hamming": X > 0, "jaccard": X > 0}.items():
+        with h5py.File(f"{distance}.hdf5", "w") as file:
+            file.update(train=train, test=train[:3])
+            file.attrs["distance"] = distance
+    with build_from_files("a", "angular.hdf5") as index:
+        assert index.metric == "cosine"
+    with build_from_files("b", "hamming.hdf5") as index:
+        assert index.sample(40).codes.tolist() == np.packbits(X > 0, axis=1).tolist()
+    with pytest.raises(InputError, match="its distance is 'jaccard'"):
+        build_from_files("c", "jaccard.hdf5")
+
+
+def test_an_index_without_a_model_takes_named_features_in_any_order():
+    rows = pd.DataFrame(X, columns=["width", "height", "depth", "mass"])
+    rows[:20].to_csv("a.csv", index=False)
+    rows[20:].iloc[:, ::-1].to_csv("b.csv", index=False)
+    with HashIndex.create("index") as index:
+        ingest(index, "a.csv")
+        ingest(index, "b.csv")
+        np.testing.assert_array_equal(index.sample(40).vectors, X)
+
+
+def test_an_index_remembers_its_code_and_document_columns():
+    with HashIndex.create("index", n_bits=16) as index:
+        first = write("a.csv", "name,hash,body\nx,ffee,007\n")
+        ingest(index, first, code_column="hash", document_column="body")
+        ingest(index, write("b.csv", "name,hash,body\ny,abcd,8\n"))
+        rows = index.sample(2)
+    assert (rows.codes.tobytes().hex(), rows.documents) == ("ffeeabcd", ["007", "8"])
+    assert rows.metadata == [{"name": "x"}, {"name": "y"}]
 
 
 def test_the_sample_spans_sorted_files_and_keeps_a_rare_class():

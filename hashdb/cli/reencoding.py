@@ -8,9 +8,9 @@ import numpy as np
 
 from hashdb.data.arguments import Progress
 from hashdb.index import HashIndex
-from hashdb.ingestion.batch import Kinds
 from hashdb.ingestion.building import fit, sample_rows, train
 from hashdb.ingestion.dataset import Dataset, read_files
+from hashdb.ingestion.kinds import Kinds
 from hashdb.ingestion.loading import options_for, remember_columns
 from hashdb.ingestion.options import Files
 from hashdb.ingestion.table import InputError
@@ -51,7 +51,7 @@ def reencode(
         elif needs_fit(model):
             width = getattr(index.sample(1).vectors, "size", 0)
             rows = index.sample(sample or sample_rows(width or 1))
-            names = index.model.columns if index.model else ()
+            names = options_for(index, {})["usual"].get("features", ())
             model = fit(rows.vectors, rows.label_sets, names, model, n_bits, progress)
         first_header(as_encoder(model), n_bits, False)  # refuses an n_bits that the model lacks
         index.reencode(model, batches, progress=progress)
