@@ -14,8 +14,7 @@ _ZONE_SHARE = 256  # zones serve filters that keep at least one row in this many
 _ROWS_PER_HIT = 400  # and a k of at most one row in this many
 _FILTERS = 4  # how many are remembered for each commit
 _COPY_BITS = 1 << 28  # the most that a filter's copy of the codes holds
-_COPY_WORK = 2  # to copy one bit, in the unit of `flat_work`
-_SMALL_COPY_ROWS = 1 << 17  # scanning such a copy beats even zones
+_COPY_CALL_WORK, _COPY_BIT_WORK = 200_000, 1.5  # to make a copy, in the unit of `flat_work`
 
 
 def nearest_codes(
@@ -74,7 +73,7 @@ class _Rows:
             return self._scan(view, codes, k, radius, threads)
         zoned = self._zoned = self._zoned or _zone_searcher(view, self._allowed)
         before = zoned.zone_work
-        hits = zoned.nearest(codes, k, radius, threads, self._copy and self._n_allowed)
+        hits = zoned.nearest(codes, k, radius, threads)
         if self._may_copy:
             self._count_loss(view, zoned.zone_work - before, len(codes))
         if len(hits.rows) == k * len(codes):
@@ -94,14 +93,13 @@ class _Rows:
 
     def _count_loss(self, view: View, work: int, n_queries: int) -> None:
         """Note the work that some queries take without the copy, and make it if it is due."""
-        saved = work - n_queries * flat_work(self._n_allowed, self._n_bits, n_queries)
-        self._lost_work += max(saved, 0)
-        price = _COPY_WORK * self._n_allowed * self._n_bits + view.header.n_rows // 16 + 200_000
+        with_copy = n_queries * flat_work(self._n_allowed, self._n_bits, n_queries)
+        self._lost_work = max(self._lost_work + work - with_copy, 0)
+        price = _COPY_CALL_WORK + _COPY_BIT_WORK * self._n_allowed * self._n_bits
         if self._allowed is not None and self._lost_work > price:
             rows = bitmap_rows(self._allowed)
             self._copy = flat_searcher(read_codes(view, rows), self._n_bits), rows.astype(np.uint32)
-            self._may_copy = False
-            self._has_zones &= self._n_allowed > _SMALL_COPY_ROWS
+            self._may_copy = self._has_zones = False
 
 
 def _rows(view: View, allowed: np.ndarray | None, n_allowed: int) -> _Rows:
