@@ -97,6 +97,27 @@ def test_rows_that_get_other_codes_leave_the_zones(tmp_path, always_zones, start
             codes = np.vstack([codes, codes[:1]])
 
 
+def test_searches_stay_exact_while_deleted_rows_are_reclaimed(tmp_path, always_zones, monkeypatch):
+    always_zones(3)
+    monkeypatch.setattr("hashdb.operations.upkeep.SWEEP_SECONDS", 0)
+    monkeypatch.setattr("hashdb.operations.upkeep._SECONDS_PER_DELETED", 0)
+    monkeypatch.setattr("hashdb.operations.upkeep.step_rows", lambda _: 7000)
+    rng = np.random.default_rng(0)
+    codes = clustered_codes(rng, 20 * BLOCK_ROWS, 64)
+    live, queries, zoned = rng.random(len(codes)) < 0.6, mixed_queries(rng, codes, 64), []
+    with index_of(tmp_path / "index", codes) as index:
+        index.delete(np.flatnonzero(~live))
+        while index.stats()["deleted_rows"] > 100:
+            assert_top_k(index.search(codes=queries), codes, queries, 10, live)
+            index.check()
+            zoned.append(zoned_rows(index))
+            index.delete([live.argmax()])
+            live[live.argmax()] = False
+        assert len(zoned) > 3
+        assert min(zoned) > live.sum() / 2
+        assert zoned_rows(index) > live.sum() - BLOCK_ROWS
+
+
 def test_a_small_write_zones_a_bounded_number_of_rows(tmp_path, always_zones, monkeypatch):
     codes = clustered_codes(np.random.default_rng(0), 6 * BLOCK_ROWS, 64)
     with index_of(tmp_path / "index", codes) as index:
