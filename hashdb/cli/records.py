@@ -50,9 +50,7 @@ def cells(record: Record, stats: dict[str, Any]) -> list[Any]:
     """A record's values under `headings`."""
     values = [record.get("label")] * bool(stats["label_kind"])
     values += [record["metadata"].get(name) for name in stats["columns"]]
-    return list(
-        map(shortened, values + [record.get("document")] * stats["has_documents"])
-    )
+    return list(map(shortened, values + [record.get("document")] * stats["has_documents"]))
 
 
 def _records(fields: dict[str, Any]) -> list[Record]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import pointer, prefetch, record_at, words
+from hashdb.kernels.emit import favour_size
+from hashdb.kernels.intrinsics import pointer, record_at, words
 from hashdb.kernels.jit import helper, inlined
 from hashdb.search.neighbours.costs import exact_cost
-from hashdb.search.neighbours.state import PLAN, SHELF, locate, stall
+from hashdb.search.neighbours.state import PLAN, SHELF, locate, prefetch_bytes, stall
 
 PAIR_BYTES = 16
 _MOST_PREFETCHED = 4096
@@ -64,10 +65,10 @@ def pop(heap: int, count: int) -> tuple[float, int]:
 
 
 @inlined
-def note_upper(call: Any, query: Any, upper: float) -> None:
-    """Count a row of the current part whose cost is at most `upper`."""
+def note_upper(call: Any, query: Any, upper: float, rank: int) -> None:
+    """Count a row of the current part whose cost is at most `upper`, met in a cell of that rank."""
     if upper < query.local:
-        query.n_uppers = push(query.uppers, query.n_uppers, call.k, upper, query.n_uppers)
+        query.n_uppers = push(query.uppers, query.n_uppers, call.k, upper, rank)
         if query.n_uppers == call.k:
             query.local = pointer(query.uppers, np.float64)[0]
             query.bound = min(query.bound, query.local)
@@ -89,17 +90,17 @@ def offer(call: Any, query: Any, record: int, row: int) -> None:
 @helper
 def prefetch_item(shelf: int, item: int) -> int:
     """Start loading an item into the cache, and return what `locate` does."""
+    favour_size()
     address = locate(shelf, item)
     if address > 0:
-        size = min(record_at(shelf, SHELF).item_bytes, _MOST_PREFETCHED)
-        for line in range(address & -64, address + size, 64):
-            prefetch(line)
+        prefetch_bytes(address, min(record_at(shelf, SHELF).item_bytes, _MOST_PREFETCHED))
     return address
 
 
 @helper
 def settle(call: Any, query: Any) -> None:
     """Measure the pending rows that can still be among the best."""
+    favour_size()
     lowers, rows = pointer(query.pending, np.float64), words(query.pending + 8)
     vectors, count = record_at(call.plan, PLAN).vectors, 0
     for place in range(0, 2 * query.n_pending, 2):

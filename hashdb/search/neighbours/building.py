@@ -13,7 +13,6 @@ import numpy as np
 from hashdb.data.records import record_bytes, to_records
 from hashdb.kernels.planes import TILE_ROWS, parts
 from hashdb.kernels.threads import map_threads
-from hashdb.search.neighbours import filling
 from hashdb.search.neighbours.centres import CHOICES, add_points, choose_centres, move_centres
 from hashdb.search.neighbours.filling import EMPTY, list_members, pack_choices, write_cell
 from hashdb.search.neighbours.layout import cell_bytes
@@ -204,11 +203,8 @@ class Builder:
                 _, projected, _, outside = self._project(slots)
                 centre = state["centres"][cell], state["centre_scales"][cell]
                 data, distances = write_cell(slots, projected, outside, *centre)
-                own = np.sort(distances[: state["n_own"][cell]])
-                state["radii"][:, cell] = (
-                    own[int(filling.LOW * (len(own) - 1))],
-                    own[int(filling.HIGH * (len(own) - 1))],
-                )
+                own = distances[: state["n_own"][cell]]
+                state["radii"][:, cell] = own.min(), own.max()
                 written.append(data)
             return np.concatenate(written)
 

@@ -1,11 +1,10 @@
 """A part measures its own recall, so that a caller can ask for one.
 
-Some of its rows serve as queries, and exact search gives their true neighbours. Each is asked
-twice: without itself, and without its nearest rows too. The second stands for queries that are
-less like the data, for filters and deletes, and for data in which each row has close copies.
+Some of its rows serve as queries, and exact search gives their true neighbours. A query ignores its
+own row and any close copies of it, which new queries would not have.
 
-From a careless setting, one of its two numbers is raised at a time: the one that last gained most
-for its work. The settings and their recalls form the part's *ladder*.
+From a careless setting, the reach or the margin is raised: whichever last gained most for its work.
+The patience follows the recall so far. The settings and their recalls form the part's *ladder*.
 """
 
 from collections.abc import Callable
@@ -16,14 +15,17 @@ from hashdb.search.neighbours.principal import Arrays
 from hashdb.search.neighbours.searcher import Setting
 
 K = 10
-COSINE, MARGIN, WORK, RECALL, ASSURED = range(5)  # the columns of a ladder
+REACH, MARGIN, PATIENCE, WORK, RECALL, ASSURED = range(6)  # the columns of a ladder
 
-_HOLE, _TRUTH = 48, 80  # nearest rows that the second asking leaves out; true ones that are noted
+_TRUTH = 96  # true neighbours that are noted for a query
+_OCTAVES = 6  # see `_questions`
 _QUERIES = 128, 512
-_FIRST = Setting(0.1, 0.3, 0)
-_COSINE_STEP, _MARGIN_STEP = 0.03, 0.25
-_MOST_MARGIN = 8
-_ENOUGH, _MOST_RUNGS = 0.997, 60
+_FIRST = Setting(-0.12, 0.5, 1, 0)
+_REACH_STEP, _MARGIN_STEP = 0.05, 0.25
+_MOST_REACH, _MOST_MARGIN = 100, 8
+_PATIENCE = 0.75  # for each factor e by which the misses are to shrink
+_ENOUGH, _MOST_RUNGS = 0.995, 50
+_WORK_GROWTH = 0.3  # from one reach to the next
 _STEP_WORK = 1e8  # in about nanoseconds
 
 type Trial = Callable[
@@ -72,15 +74,15 @@ class Calibrator:
         self.state, self._gone, self._least_floor, self._trial = state, gone, least_floor, trial
         self._flat_work = len(gone) * row_work
         if "ladder" not in state:
-            state["ladder"] = np.empty((0, 5))
+            state["ladder"] = np.empty((0, 6))
             state["truth"], state["truth_slots"] = (
                 np.empty((0, _TRUTH)),
                 np.empty((0, _TRUTH), np.int64),
             )
             state["setting"], state["outcomes"] = np.array(_FIRST), np.empty((0, 2))
-            # For the cosine and the margin: its step, and what it last gained for its work.
+            # For the reach and the margin: its step, and what it last gained for its work.
             state["steps"], state["gains"] = (
-                np.array([_COSINE_STEP, _MARGIN_STEP]),
+                np.array([_REACH_STEP, _MARGIN_STEP]),
                 np.full(2, np.inf),
             )
 
@@ -95,67 +97,61 @@ class Calibrator:
             state["truth_slots"] = np.concatenate([state["truth_slots"], slots])
             return False
         asked, floors, kth = self._questions()
-        if not len(asked):  # too few rows differ to tell, so searches will be exact
+        if 4 * len(asked) < len(queries):  # too few rows differ to tell, so searches will be exact
             return True
         setting, done = Setting(*state["setting"]), len(state["outcomes"])
         some = slice(done, done + max(int(_STEP_WORK / max(2 * setting.work, 5e4)), 8))
-        _, costs, work = self._trial(setting, queries[asked[some] % len(queries)], K, floors[some])
+        _, costs, work = self._trial(setting, queries[asked[some]], K, floors[some])
         found = np.column_stack([(costs <= kth[some, None]).mean(axis=1), work])
         state["outcomes"] = np.concatenate([state["outcomes"], found])
         if len(state["outcomes"]) < len(asked):
             return False
-        outcomes, state["outcomes"] = state["outcomes"][: len(asked)], np.empty((0, 2))
-        return self._add_rung(setting, outcomes, asked < len(queries))
+        (recalls, work), state["outcomes"] = state["outcomes"].T, np.empty((0, 2))
+        # A standard error is taken off, with one miss imagined so that few queries assure little.
+        error = np.sqrt(recalls.var() * len(recalls) + 1 / K**2) / len(recalls)
+        rung = [*setting[:WORK], work.mean(), recalls.mean(), recalls.mean() - error]
+        state["ladder"] = np.vstack([state["ladder"], rung])
+        return not self._raise_setting()
 
     def _questions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The askings that can be judged, numbered over both kinds; their floors and k-th costs."""
+        """The queries that can be judged, the costs up to which they ignore rows, and their k-th.
+
+        Costs rise about evenly each time that the rank doubles. Going back from the furthest known
+        neighbour at that rate gives the cost of an ordinary nearest one. Any nearer row is a copy.
+        """
         state = self.state
         truth = np.sort(np.where(self._gone[state["truth_slots"]], np.inf, state["truth"]), axis=1)
-        itself = (
-            truth[:, 0] if self._least_floor == -np.inf else np.full(len(truth), self._least_floor)
-        )
-        half = truth[: len(truth) // 2]
-        floors = np.concatenate([itself, half[:, _HOLE - 1]])
-        beyond = np.concatenate([truth, half])
-        kth = np.sort(np.where(beyond > floors[:, None], beyond, np.inf), axis=1)[:, K - 1]
-        asked = np.flatnonzero(np.isfinite(kth))
-        return asked, floors[asked], kth[asked]
+        n_known = np.isfinite(truth).sum(axis=1)
+        asked = np.flatnonzero(n_known > K)
+        truth, last = truth[asked], n_known[asked, None] - 1
+        furthest, middle = np.take_along_axis(truth, np.hstack([last, last // 2]), axis=1).T
+        own = truth[:, 0] if self._least_floor == -np.inf else self._least_floor
+        ordinary = furthest - _OCTAVES * (furthest - middle)
+        floors = np.maximum(own, np.where(ordinary < middle, ordinary, -np.inf))
+        kth = np.sort(np.where(truth > floors[:, None], truth, np.inf), axis=1)[:, K - 1]
+        judged = np.isfinite(kth)
+        return asked[judged], floors[judged], kth[judged]
 
-    def _add_rung(self, setting: Setting, outcomes: np.ndarray, is_plain: np.ndarray) -> bool:
-        state, (recalls, work) = self.state, outcomes.T
-        kinds = [recalls[kind] for kind in (is_plain, ~is_plain) if kind.any()]
-        # A standard error is taken off, with one miss imagined so that few queries assure little.
-        assured = min(
-            kind.mean() - np.sqrt(kind.var() * len(kind) + 1 / K**2) / len(kind) for kind in kinds
-        )
-        rung = np.array(
-            [
-                setting.cosine,
-                setting.margin,
-                work[is_plain].mean() if is_plain.any() else work.mean(),
-                kinds[0].mean(),
-                assured,
-            ]
-        )
-        ladder = state["ladder"] = np.vstack([state["ladder"], rung])
-        if assured >= _ENOUGH or rung[WORK] > self._flat_work or len(ladder) == _MOST_RUNGS:
-            return True
-        steps, gains = state["steps"], state["gains"]
+    def _raise_setting(self) -> bool:
+        """Choose the next setting to try, and say whether there is one."""
+        state = self.state
+        ladder, steps, gains = state["ladder"], state["steps"], state["gains"]
+        rung = ladder[-1]
+        is_open = rung[:PATIENCE] < (_MOST_REACH, _MOST_MARGIN)
+        is_done = rung[ASSURED] >= _ENOUGH or rung[WORK] > self._flat_work
+        if is_done or len(ladder) == _MOST_RUNGS or not is_open.any():
+            return False
         if len(ladder) > 1:
-            change = rung - ladder[-2]
-            raised = int(change[MARGIN] > 0)
-            growth = change[WORK] / ladder[-2, WORK]
-            gains[raised] = (max(change[ASSURED], 0) / (1 - ladder[-2, ASSURED]) + 0.01) / (
-                max(growth, 0) + 0.01
-            )
-            gains[1 - raised] *= 1.2  # so that neither waits for ever
-            if raised == COSINE:
-                steps[COSINE] *= np.clip(0.2 / max(growth, 1e-3), 0.5, 2)
-        is_open = rung[:2] < (1, _MOST_MARGIN)
-        if not is_open.any():
-            return True
-        raised = int(np.where(is_open, gains, -1).argmax())
-        state["setting"] = rung[: WORK + 1].copy()
-        state["setting"][raised] += steps[raised]
-        state["setting"][COSINE] = min(state["setting"][COSINE], (3 + rung[COSINE]) / 4 + 0.02, 1)
-        return False
+            before = ladder[-2]
+            raised = MARGIN if rung[MARGIN] > before[MARGIN] else REACH
+            growth = max(rung[WORK] / before[WORK] - 1, 1e-3)
+            gain = max(rung[ASSURED] - before[ASSURED], 0) / (1 - before[ASSURED])
+            gains[raised] = (gain + 0.005) / (growth + 0.02)
+            gains[1 - raised] *= 1.15  # so that neither waits for ever
+            if raised == REACH:
+                steps[REACH] *= np.clip(_WORK_GROWTH / growth, 0.5, 2)
+        raised = np.where(is_open, gains, -1).argmax()
+        state["setting"] = setting = rung[: WORK + 1].copy()
+        setting[raised] += steps[raised]
+        setting[PATIENCE] = max(setting[PATIENCE], -_PATIENCE * np.log(1 - rung[ASSURED]))
+        return True

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import address_of, lowest_bit, pointer, record_at
+from hashdb.kernels.intrinsics import address_of, pointer, record_at
 from hashdb.kernels.jit import kernel, summing_helper
-from hashdb.search.neighbours.lists import lowest_key, marks_at_most
+from hashdb.search.neighbours.lists import peek, queue_bytes, set_key, start_queue
 from hashdb.search.neighbours.products import AT_ONCE, Matrix, multiply, scratch_bytes
 from hashdb.search.neighbours.state import MATRIX
 
@@ -83,6 +83,8 @@ def _choose(
         np.empty(AT_ONCE * padded, np.float32),
         np.empty(scratch_bytes(width), np.uint8),
     )
+    costs = np.empty(queue_bytes(n_centres) // 4, np.float32)
+    keys = address_of(costs)
     for first in range(0, len(points), AT_ONCE):
         count = min(AT_ONCE, len(points) - first)
         multiply(
@@ -93,21 +95,19 @@ def _choose(
             address_of(scratch),
         )
         for row in range(first, first + count):
-            keys = address_of(products) + 4 * padded * (row - first)
-            costs, point = pointer(keys, np.float32), address_of(points) + 4 * width * row
+            own_products = pointer(address_of(products) + 4 * padded * (row - first), np.float32)
+            point = address_of(points) + 4 * width * row
             for centre in range(n_centres):
-                costs[centre] = lengths[centre] - np.float32(2) * costs[centre]
+                costs[centre] = lengths[centre] - np.float32(2) * own_products[centre]
+            start_queue(keys, n_centres)
             for choice in range(chosen.shape[1]):
-                lowest, start = lowest_key(keys, n_centres), 0
-                while not marks_at_most(keys, start, n_centres, lowest):
-                    start += 64
-                centre = start + lowest_bit(marks_at_most(keys, start, n_centres, lowest))
-                chosen[row, choice], costs[centre] = centre, np.inf
+                chosen[row, choice] = centre = peek(keys, n_centres)[1]
+                set_key(keys, n_centres, centre, np.inf)
                 if choice:
                     own = address_of(centres) + 4 * width * chosen[row, 0]
                     other = address_of(centres) + 4 * width * centre
                     scores[row, choice] = _outsider_score(point, own, other, width)
-    products[0] = scratch[0]  # the last use of an array frees it, and only addresses were used
+    products[0] = costs[0] + scratch[0]  # the last use of an array frees it
 
 
 @summing_helper

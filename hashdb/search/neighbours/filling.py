@@ -20,7 +20,6 @@ from hashdb.search.neighbours.layout import (
 
 EMPTY = -1
 _SCORE_BITS = 16
-LOW, HIGH = 0.0, 1.0
 
 
 def pack_choices(chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:

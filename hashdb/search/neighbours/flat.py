@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hashdb.kernels.emit import favour_size
 from hashdb.kernels.intrinsics import lowest_bit, record_at, words
 from hashdb.kernels.jit import helper
 from hashdb.search.neighbours.best import offer, prefetch_item
@@ -16,6 +17,7 @@ def next_run(allowed: int, start: int, stop: int, out: int) -> tuple[int, int]:
 
     Returns how many there are, and the row at which to go on.
     """
+    favour_size()
     count = 0
     while start < stop and count < RUN_ROWS:
         first = start & -64

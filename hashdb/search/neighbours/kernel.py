@@ -50,13 +50,13 @@ def nearest(
     """
     plan = record_at(plan_address, PLAN)
     n_queries, width = rows.shape
-    k, shared, own, lists = width, 16 * RUN_ROWS, 0, 0
+    k, shared, own, queues = width, 16 * RUN_ROWS, 0, 0
     if parts is not None:
         k = max(width, _LEAST_K)
-        shared, own, lists = part_bytes(plan, k, n_queries)
+        shared, own, queues = part_bytes(plan, k, n_queries)
     own += QUERY_BYTES + k * PAIR_BYTES
     arena = np.empty(_CALL_BYTES + 128 + shared + n_queries * own, np.uint8)
-    list_arena = np.empty(lists, np.uint8)  # apart, since the allocator reuses only modest sizes
+    queue_arena = np.empty(queues, np.uint8)  # apart, since the allocator reuses only modest sizes
     call = record_at(address_of(arena), CALL)
     call.plan, call.allowed, call.k = plan_address, allowed, k
     call.missing, call.n_missing, call.missing_room = address_of(missing), 0, len(missing)
@@ -77,7 +77,7 @@ def nearest(
         rest = (hits + n_queries * k * PAIR_BYTES + 63) & -64
         for number in range(plan.n_parts):
             part = record_at(parts + number * PART_BYTES, PART)
-            search_part(call, part, queries, n_queries, rest, address_of(list_arena))
+            search_part(call, part, queries, n_queries, rest, (address_of(queue_arena) + 63) & -64)
     for first in range(0, n_queries, _FLAT_GROUP):
         size = min(_FLAT_GROUP, n_queries - first)
         scan_vectors(call, queries + first * QUERY_BYTES, size, plan.first_flat, plan.n_rows)
@@ -97,5 +97,5 @@ def nearest(
             rows[number, 0] = STALLED
     n_missing = call.n_missing
     # The last use of an array frees it, and until here only addresses were used.
-    arena[0] = len(list_arena)
+    arena[0] = len(queue_arena)
     return n_missing

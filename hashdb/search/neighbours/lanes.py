@@ -25,7 +25,6 @@ from hashdb.kernels.planes import TILE_BYTES
 
 DIGITS = 10  # of a row's sum, which stays below 1.35 times the 512 planes that a cell may have
 GROUP = 8  # planes that are added in one pass of the loop
-_LINES_AHEAD = 16  # prefetched in each pass, which over a visit comes to about one whole cell
 
 
 @intrinsic
@@ -42,6 +41,20 @@ def at_most(_: Any, address: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def least(_: Any, address: Any) -> Any:
+    """The least of the 64 float32 values at an address. None of them may be NaN."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        floats = ir.VectorType(ir.FloatType(), 64)
+        values = builder.load(builder.inttoptr(arguments[0], floats.as_pointer()), align=1)
+        result = call(builder, "llvm.vector.reduce.fmin.v64f32", floats.element, values)
+        result.fastmath.update(["nnan", "nsz"])
+        return result
+
+    return types.float32(types.int64), emit
+
+
+@intrinsic
 def add_weighted(
     _: Any,
     planes: Any,
@@ -52,14 +65,15 @@ def add_weighted(
     n_twos: Any,
     digits: Any,
     ahead: Any,
+    pace: Any,
 ) -> Any:
     """For 512 rows at once, sum the planes listed at `ones`, and twice those listed at `twos`.
 
     A list has `n_ones` or `n_twos` groups of GROUP uint16 values, each 8 times a plane's number.
     A plane is inverted if its int64 at `flips` is -1. The sums go to DIGITS planes at `digits`.
-    Memory from `ahead` on is prefetched, unless that is 0.
+    For each group, `pace` cache lines from `ahead` on are prefetched. Returns where that stopped.
     """
-    return on_integers(_add_weighted, 8)
+    return on_integers(_add_weighted, 9)
 
 
 @intrinsic
@@ -72,7 +86,7 @@ def reaching(_: Any, digits: Any, needed: Any, out: Any) -> Any:
 
 
 def _add_weighted(builder: Any, *arguments: Any) -> Any:
-    planes, flips, ones, n_ones, twos, n_twos, out, ahead = arguments
+    planes, flips, ones, n_ones, twos, n_twos, out, ahead, pace = arguments
     digits = [cgutils.alloca_once_value(builder, ZERO) for _ in range(DIGITS)]
     next_line = cgutils.alloca_once_value(builder, ahead)
 
@@ -93,11 +107,9 @@ def _add_weighted(builder: Any, *arguments: Any) -> Any:
     for lowest, (listed, n_groups) in enumerate([(ones, n_ones), (twos, n_twos)]):
         numbers = builder.inttoptr(listed, ir.IntType(16).as_pointer())
         with cgutils.for_range(builder, n_groups) as group:
-            with builder.if_then(cgutils.is_not_null(builder, ahead)):
-                line = builder.load(next_line)
-                for index in range(_LINES_AHEAD):
-                    prefetch_line(builder, builder.add(line, WORD(index * TILE_BYTES)))
-                builder.store(builder.add(line, WORD(_LINES_AHEAD * TILE_BYTES)), next_line)
+            with cgutils.for_range(builder, pace):
+                line = prefetch_line(builder, builder.load(next_line))
+                builder.store(builder.add(line, WORD(TILE_BYTES)), next_line)
             carry = carry_of(numbers, builder.mul(group.index, WORD(GROUP)), lowest, top)
             for digit in digits[lowest + top :]:
                 old = builder.load(digit)

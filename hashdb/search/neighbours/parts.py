@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from hashdb.kernels.emit import favour_size
 from hashdb.kernels.intrinsics import int64, pointer, popcount, record_at, words
 from hashdb.kernels.jit import helper, inlined, summing_helper
 from hashdb.search.neighbours.best import PAIR_BYTES, pending_room, settle
 from hashdb.search.neighbours.flat import RUN_ROWS, next_run
 from hashdb.search.neighbours.layout import MAX_PLANES
+from hashdb.search.neighbours.lists import queue_bytes
 from hashdb.search.neighbours.products import AT_ONCE, multiply, scratch_bytes
 from hashdb.search.neighbours.rounds import (
+    FIRST_ROUND,
+    MOST_IN_ROUND,
     ROUND_BYTES,
     SEEN_BITS,
+    plan_round,
     seed,
     slot_work,
     visit_in_rounds,
@@ -40,46 +45,60 @@ def _lines(size: int) -> int:
     return (size + 63) & -64
 
 
+@inlined
+def _own_bytes(k: int) -> int:
+    """What a query needs for `seen`, `uppers`, `pending` and `survivors`."""
+    return _lines((4 << SEEN_BITS) + (k + pending_room(k)) * PAIR_BYTES + 2 * SURVIVOR_BYTES)
+
+
 @helper
 def part_bytes(plan: Any, k: int, n_queries: int) -> tuple[int, int, int]:
-    """The sizes of what a search of parts needs: once, for each query, and for lists of cells."""
+    """The memory that a search of parts needs: once, for each query, and for all their queues."""
     shared = ROUND_BYTES + _lines(scratch_bytes(max(plan.n_features, MAX_PLANES)))
-    shared += 4 * AT_ONCE * (plan.most_cells + 64) + 24 * RUN_ROWS
-    own = (k + pending_room(k)) * PAIR_BYTES + (4 << SEEN_BITS) + 2 * SURVIVOR_BYTES
-    own = _lines(own) + _lines(4 * plan.n_features) + 4 * MAX_PLANES
-    return _lines(shared), own, 16 * (plan.most_cells + 64) * (n_queries + 1)
+    shared += 24 * RUN_ROWS + 4 * AT_ONCE * _lines(plan.most_cells)
+    own = _own_bytes(k) + _lines(4 * plan.n_features) + 4 * MAX_PLANES
+    queues = n_queries * (queue_bytes(plan.most_cells) + 16 * MOST_IN_ROUND)
+    return shared, own, queues + 16 * plan.most_cells + 128
 
 
 @helper
-def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, lists: int) -> None:
-    """Leave in each query's hits the best rows so far, with those of this part."""
+def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, queues: int) -> None:
+    """Leave in each query's hits the best rows so far, with those of this part.
+
+    `own` and `queues` are the addresses of the memory that `part_bytes` asked for.
+    """
+    favour_size()
     plan, space = record_at(call.plan, PLAN), record_at(part.space, SPACE)
-    n_planes, n_products = (
-        record_at(part.centres, MATRIX).width,
-        record_at(part.centres, MATRIX).n_rows,
+    centres, n_allowed = (
+        record_at(part.centres, MATRIX),
+        _count_allowed(call.allowed, part.start, part.stop),
     )
-    call.flat_work = _count_allowed(call.allowed, part.start, part.stop) * slot_work(call)
-    if not call.flat_work:
+    if not n_allowed:
         return
-    flat = part.exact or call.flat_work < _SLOTS_FOR_A_HIT * call.k * slot_work(call)
-    placed, projected = own, own + n_queries * _lines(4 * plan.n_features)
-    others = projected + 4 * MAX_PLANES * n_queries
-    size = (call.k + pending_room(call.k)) * PAIR_BYTES + (4 << SEEN_BITS) + 2 * SURVIVOR_BYTES
+    call.flat_work, call.share = n_allowed * slot_work(call), min(n_allowed / part.n_slots, 1.0)
+    flat = part.exact or n_allowed < _SLOTS_FOR_A_HIT * call.k
+    projected = own + n_queries * _lines(4 * plan.n_features)
+    others, room = (
+        projected + 4 * MAX_PLANES * n_queries,
+        queues + n_queries * queue_bytes(part.n_cells),
+    )
     for number in range(n_queries):
         query = record_at(queries + number * QUERY_BYTES, QUERY)
-        query.placed = placed + 4 * plan.n_features * number
-        query.projected = projected + 4 * n_planes * number
-        query.seen = others + number * _lines(size)
+        query.placed = own + 4 * plan.n_features * number
+        query.projected = projected + 4 * centres.width * number
+        query.keys = queues + number * queue_bytes(part.n_cells)
+        query.seen = others + number * _own_bytes(call.k)
         query.uppers = query.seen + (4 << SEEN_BITS)
         query.pending = query.uppers + call.k * PAIR_BYTES
         query.survivors = query.pending + pending_room(call.k) * PAIR_BYTES
-        query.n_uppers = query.n_pending = query.n_survivors = query.n_cells = query.work = 0
+        query.n_uppers = query.n_pending = query.n_survivors = query.work = 0
+        query.n_visited = query.rank = query.finished = 0
         query.local = np.inf
         _place_query(plan.metric, space, query)
         query.flat = flat or query.size != query.size
     multiplying = call.scratch + ROUND_BYTES
-    products = multiplying + _lines(scratch_bytes(max(plan.n_features, MAX_PLANES)))
-    cells, keys = lists, lists + 4 * (plan.most_cells + 64) * n_queries
+    runs = multiplying + _lines(scratch_bytes(max(plan.n_features, MAX_PLANES)))
+    products, n_visits = runs + 24 * RUN_ROWS, int64(0)
     for first in range(0, 0 if flat else n_queries, AT_ONCE):
         count, leader = (
             min(AT_ONCE, n_queries - first),
@@ -89,16 +108,16 @@ def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, li
         multiply(part.centres, leader.projected, count, products, multiplying)
         for number in range(count):
             query = record_at(queries + (first + number) * QUERY_BYTES, QUERY)
-            query.outside = length_outside(space, query.size, query.projected, n_planes)
-            query.cells, query.cell_keys = cells, keys
-            for memory in range(1 << SEEN_BITS):
-                pointer(query.seen, np.int32)[memory] = -1
-            write_keys(plan.metric == IP, part, query, products + 4 * n_products * number)
-            seed(call, part, query, products + 4 * n_products * number)
-            cells, keys = cells + 4 * query.n_cells, keys + 4 * query.n_cells
-    visit_in_rounds(call, part, queries, n_queries, lists + 8 * (plan.most_cells + 64) * n_queries)
-    runs = products + 4 * AT_ONCE * (plan.most_cells + 64)
-    _compare_all(call, part, queries, n_queries, lists, runs)
+            if not query.flat:
+                query.outside = length_outside(space, query.size, query.projected, centres.width)
+                for memory in range(1 << SEEN_BITS):
+                    pointer(query.seen, np.int32)[memory] = -1
+                write_keys(plan.metric == IP, part, query, products + 4 * centres.n_rows * number)
+                seed(call, part, query, room + 8 * n_visits)
+                arguments = int64(FIRST_ROUND), first + number, room + 8 * n_visits
+                n_visits += plan_round(call, part, query, *arguments)
+    visit_in_rounds(call, part, queries, n_queries, room, n_visits)
+    _compare_all(call, part, queries, n_queries, room, runs)
     for number in range(n_queries):
         query = record_at(queries + number * QUERY_BYTES, QUERY)
         if not query.stalled:
@@ -140,6 +159,7 @@ def _place_query(metric: int, space: Any, query: Any) -> None:
 @helper
 def _compare_all(call: Any, part: Any, queries: int, n_queries: int, room: int, runs: int) -> None:
     """Compare the flat queries with every allowed slot, which makes their hits exact."""
+    favour_size()
     flat, n_flat = words(room), 0
     for number in range(n_queries):
         flat[n_flat] = queries + number * QUERY_BYTES

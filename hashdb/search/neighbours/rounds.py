@@ -1,37 +1,53 @@
 """Search a part's cells with a group of queries.
 
-Each cell gets a key: the cost of a row in it whose cosine with the query, seen from the centre, is
-the part's setting. A query first seeds its bound from the cell with the lowest key. Then, in rounds
-that grow, it visits the cells whose keys beat the bound, and compares the rows that survive.
+A query takes the cells in the order of their keys: the cost of a row that leans towards the query
+by a typical amount. The first cell's best rows seed its bound. It then goes on, in rounds that
+grow, while either of two rules holds for the next cell:
 
-Within a round all queries meet a cell while it is in the cache. A query always takes its cells in
-the order of their numbers, so its hits do not depend on the others in its group.
+- Reach: the cell's key is within some distance of the k-th cost, which shrinks as cells are
+  visited. This is the cheaper rule for queries like the data.
+- Patience: the cell's rank is within a multiple of that at which most of the best rows had been
+  met. This needs no geometry, and so covers other queries, a large k and filters.
+
+Within a round all queries meet a cell while it is in the cache. A query always takes a round's
+cells in the order of their numbers, so its hits do not depend on the others in its group.
 """
 
 from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import int64, lowest_bit, pointer, record_at
+from hashdb.kernels.emit import favour_size
+from hashdb.kernels.intrinsics import int64, pointer, record_at, words
 from hashdb.kernels.jit import helper, inlined, summing_helper
 from hashdb.kernels.planes import TILE_ROWS
 from hashdb.search.neighbours.costs import squared_length
-from hashdb.search.neighbours.lists import lowest_key, marks_at_most, take_lowest
+from hashdb.search.neighbours.layout import MAX_SLOTS
+from hashdb.search.neighbours.lists import peek, set_key, start_queue, take_lowest
 from hashdb.search.neighbours.sketches import LIKELY_SLACK, compare_slots
 from hashdb.search.neighbours.state import (
+    IP,
     MATRIX,
     PLAN,
     QUERY,
     QUERY_BYTES,
+    SHELF,
     locate,
+    prefetch_bytes,
     stall,
 )
 from hashdb.search.neighbours.visit import SURVIVOR_BYTES, SURVIVOR_ROOM, VISIT_BYTES, visit
 
 SEEN_BITS = 9
-TAKEN_AT = VISIT_BYTES  # where in the call's scratch memory the slots to compare are listed
-ROUND_BYTES = TAKEN_AT + 4 * SURVIVOR_ROOM
-_FIRST_ROUND, _GROWTH = 8, 3
+_TAKEN = VISIT_BYTES  # where in the call's scratch memory the slots to compare are listed
+ROUND_BYTES = _TAKEN + 4 * SURVIVOR_ROOM
+MOST_IN_ROUND = 256  # cells for each query
+
+_LEAN = 0.5  # the cosine of query and row, seen from the centre, that keys assume
+_FATIGUE = 0.06  # by which the reach shrinks when the rank grows by the factor e
+_STRAGGLERS = 8  # one in this many of the best rows may have been met late
+FIRST_ROUND, _GROWTH = 24, 3
+_FEW_VISITS = 80  # are sorted by insertion
 
 
 @inlined
@@ -47,128 +63,175 @@ def _cell_work(part: Any) -> int:
 
 @summing_helper
 def write_keys(is_ip: bool, part: Any, query: Any, products: int) -> None:
-    """Turn the query's products with the centres into the cells' keys."""
-    keys, lengths = pointer(products, np.float32), pointer(part.lengths, np.float32)
+    """Queue the cells for a query, given its products with their centres."""
+    keys, given = pointer(query.keys, np.float32), pointer(products, np.float32)
     lows, highs = pointer(part.lows, np.float32), pointer(part.highs, np.float32)
-    cosine, n_planes = np.float32(part.cosine), record_at(part.centres, MATRIX).width
+    lengths, n_planes = pointer(part.lengths, np.float32), record_at(part.centres, MATRIX).width
     if is_ip:
         for cell in range(part.n_cells):
-            keys[cell] = -keys[cell] - cosine * highs[cell]
-        return
-    own = np.float32(squared_length(query.projected, n_planes) + query.outside**2)
-    for cell in range(part.n_cells):
-        gap = max(own + lengths[cell] - np.float32(2) * keys[cell], np.float32(0))
-        along = cosine * np.sqrt(gap)
-        rho = min(max(along, lows[cell]), highs[cell])
-        keys[cell] = gap + rho * (rho - np.float32(2) * along)
+            keys[cell] = -given[cell]
+    else:
+        own = np.float32(squared_length(query.projected, n_planes) + query.outside**2)
+        for cell in range(part.n_cells):
+            gap = max(own + lengths[cell] - np.float32(2) * given[cell], np.float32(0))
+            along = np.float32(_LEAN) * np.sqrt(gap)
+            rho = min(max(along, lows[cell]), highs[cell])
+            keys[cell] = gap + rho * (rho - np.float32(2) * along)
+    start_queue(query.keys, part.n_cells)
 
 
 @helper
-def seed(call: Any, part: Any, query: Any, keys: int) -> None:
-    """Compare the best rows of the first cells until k are known. Then list the cells to visit."""
-    values, cells = pointer(keys, np.float32), pointer(query.cells, np.int32)
-    listed_keys, n_cut_short = pointer(query.cell_keys, np.float32), 0
+def seed(call: Any, part: Any, query: Any, room: int) -> None:
+    """Compare the best rows of the first cells until k are known.
+
+    A cell that had more to give goes back into the queue. `room` holds a pair for each cell.
+    """
+    favour_size()
+    query.first_key, n_returned = peek(query.keys, part.n_cells)[0], 0
     while query.n_uppers < call.k and not (query.stalled or query.flat):
-        key, first = lowest_key(keys, part.n_cells), 0
-        query.work += 3 * _cell_work(part)
+        key, cell = peek(query.keys, part.n_cells)
+        address = locate(part.cells, cell)
+        query.work += 2 * _cell_work(part)
         if not key < np.inf or query.work > call.flat_work:
             query.flat = True
-            break
-        while not marks_at_most(keys, first, part.n_cells, key):
-            first += 64
-        cell = first + lowest_bit(marks_at_most(keys, first, part.n_cells, key))
-        values[cell], address = np.inf, locate(part.cells, cell)
-        if address < 0:
+        elif address < 0:
             stall(call, query, address)
-        elif visit(call, part, query, address, int64(0), call.k + call.k // 2 + 6):
-            cells[n_cut_short], listed_keys[n_cut_short] = cell, key
-            n_cut_short += 1
-        _compare_survivors(call, part, query, np.inf)
-    query.n_cells = 0
-    if query.stalled or query.flat:
-        return
-    limit, count = np.float32((query.local - query.offset) / query.factor), 0
-    for place in range(n_cut_short):  # their other rows are still to be met, and soon
-        values[cells[place]] = min(listed_keys[place], lowest_key(keys, part.n_cells), limit)
-    for first in range(0, part.n_cells, 64):
-        marks = marks_at_most(keys, first, part.n_cells, limit)
-        while marks:
-            cells[count] = first + lowest_bit(marks)
-            listed_keys[count] = values[cells[count]]
-            count += 1
-            marks &= marks - 1
-    query.n_cells = count
+        else:
+            set_key(query.keys, part.n_cells, cell, np.inf)
+            query.n_visited, query.rank = query.n_visited + 1, query.rank + 1
+            wanted = call.k + call.k // 2 + 6
+            prefetch_bytes(address, record_at(part.cells, SHELF).item_bytes)
+            if visit(call, part, query, address, wanted, query.rank, int64(0), int64(0)):
+                words(room)[2 * n_returned], pointer(room, np.float64)[2 * n_returned + 1] = (
+                    cell,
+                    key,
+                )
+                n_returned += 1
+            _compare_survivors(call, part, query, np.inf)
+    for place in range(0, 2 * n_returned, 2):
+        set_key(query.keys, part.n_cells, words(room)[place], pointer(room, np.float64)[place + 1])
+    query.rank = max(query.rank - n_returned, 0)
+    query.next_key, query.next_cell = peek(query.keys, part.n_cells)
 
 
 @helper
-def visit_in_rounds(call: Any, part: Any, queries: int, n_queries: int, room: int) -> None:
-    """Visit the cells that `seed` listed. `room` holds two int32 for each, and one a cell."""
-    wanted, total = _FIRST_ROUND, 0
-    for number in range(n_queries):
-        total += record_at(queries + number * QUERY_BYTES, QUERY).n_cells
-    visits = pointer(room, np.int32)  # each is a cell times the number of queries, plus a query
-    while True:
-        count = 0
-        for number in range(n_queries):
-            query = record_at(queries + number * QUERY_BYTES, QUERY)
-            if query.n_cells:
-                limit = (query.local - query.offset) / query.factor
-                taken, query.n_cells = take_lowest(
-                    query.cell_keys, query.cells, query.n_cells, limit, wanted, room + 4 * count
-                )
-                query.work += taken * _cell_work(part)
-                query.flat = query.work > call.flat_work
-                if query.flat or query.stalled:
-                    taken = query.n_cells = 0
-                for place in range(count, count + taken):
-                    visits[place] = visits[place] << 16 | number
-                count += taken
-        if not count:
-            return
-        ordered = room if n_queries == 1 else _by_cell(room, count, part.n_cells, room + 4 * total)
+def visit_in_rounds(
+    call: Any, part: Any, queries: int, n_queries: int, room: int, count: int
+) -> None:
+    """Make the `count` visits that are listed at `room`, and then further rounds.
+
+    `room` holds 2 * MOST_IN_ROUND words for each query, and one for each cell.
+    """
+    favour_size()
+    wanted = FIRST_ROUND
+    while count:
+        ordered = _by_cell(room, count, part.n_cells, room + 8 * MOST_IN_ROUND * n_queries)
         _visit_all(call, part, queries, ordered, count)
+        wanted, count = min(_GROWTH * wanted, MOST_IN_ROUND), int64(0)
         for number in range(n_queries):
             query = record_at(queries + number * QUERY_BYTES, QUERY)
             _compare_survivors(call, part, query, query.bound)
-        wanted *= _GROWTH
+            count += plan_round(call, part, query, wanted, number, room + 8 * count)
+
+
+@helper
+def plan_round(call: Any, part: Any, query: Any, wanted: int, number: int, out: int) -> int:
+    """List at `out` up to `wanted` visits for which a rule holds, and count them.
+
+    A visit is one word: its cell, its query's `number` and its rank, the last two in 20 bits each.
+    """
+    favour_size()
+    if query.flat or query.stalled or query.finished:
+        return 0
+    kth = max((query.local - query.offset) / query.factor, query.first_key)
+    if record_at(call.plan, PLAN).metric == IP:
+        unit = part.radius
+    else:
+        unit = 2 * np.sqrt(kth * min(kth, part.radius**2))
+    patient, count = part.patience * _rank_of_most(query.uppers, call.k), 0
+    while count < wanted and query.next_key < np.inf:
+        rank = query.rank + count + 1
+        reach = part.reach - _FATIGUE * np.log(np.float32(rank))
+        if rank > patient and query.next_key > kth + unit * reach:
+            break
+        words(out)[count] = query.next_cell << 40 | number << 20 | rank
+        count += 1
+        set_key(query.keys, part.n_cells, query.next_cell, np.inf)
+        query.next_key, query.next_cell = peek(query.keys, part.n_cells)
+    query.n_visited, query.rank = query.n_visited + count, query.rank + count
+    query.work += count * _cell_work(part)
+    query.flat, query.finished = query.work > call.flat_work, not count
+    return 0 if query.flat else count
+
+
+@helper
+def _rank_of_most(uppers: int, k: int) -> int:
+    """The least rank by which all but the stragglers of the best k rows had been met."""
+    favour_size()
+    ranks, low, high = words(uppers + 8), 0, 1
+    for place in range(0, 2 * k, 2):
+        high = max(high, ranks[place])
+    while high - low > 1:
+        middle, later = (low + high) >> 1, 0
+        for place in range(0, 2 * k, 2):
+            later += ranks[place] > middle
+        low, high = (middle, high) if later > k // _STRAGGLERS else (low, middle)
+    return high
 
 
 @inlined
 def _by_cell(visits: int, count: int, n_cells: int, out: int) -> int:
-    """Sort visits by counting. Returns `out`, where they then lie."""
-    given, ordered = pointer(visits, np.int32), pointer(out, np.int32)
-    starts = pointer(out + 4 * count, np.int32)
+    """Sort visits by their cells. Returns `out`, where they then lie."""
+    given, ordered, starts = words(visits), words(out), words(out + 8 * count)
+    if count <= _FEW_VISITS:
+        for place in range(count):
+            gap = place
+            while gap and ordered[gap - 1] > given[place]:
+                ordered[gap] = ordered[gap - 1]
+                gap -= 1
+            ordered[gap] = given[place]
+        return out
     for cell in range(n_cells + 1):
         starts[cell] = 0
     for place in range(count):
-        starts[(given[place] >> 16) + 1] += 1
+        starts[(given[place] >> 40) + 1] += 1
     for cell in range(n_cells):
         starts[cell + 1] += starts[cell]
     for place in range(count):
-        ordered[starts[given[place] >> 16]] = given[place]
-        starts[given[place] >> 16] += 1
+        ordered[starts[given[place] >> 40]] = given[place]
+        starts[given[place] >> 40] += 1
     return out
 
 
 @inlined
 def _visit_all(call: Any, part: Any, queries: int, visits: int, count: int) -> None:
-    """The first visit of a cell prefetches the next cell."""
-    listed, end = pointer(visits, np.int32), 0
+    """The visits of one cell share the prefetching of the next, and each prefetches a query."""
+    listed, end, ahead, n_lines = words(visits), 0, int64(0), int64(0)
+    size, n_planes = record_at(part.cells, SHELF).item_bytes, record_at(part.centres, MATRIX).width
     for place in range(count):
-        cell, ahead = int64(listed[place]) >> 16, 0
+        cell = listed[place] >> 40
         if place == end:
-            while end < count and listed[end] >> 16 == cell:
+            while end < count and listed[end] >> 40 == cell:
                 end += 1
-            if end < count:
-                ahead = max(locate(part.cells, int64(listed[end]) >> 16), 0)
-        query = record_at(queries + (listed[place] & 0xFFFF) * QUERY_BYTES, QUERY)
+            ahead = locate(part.cells, listed[end] >> 40) if end < count else 0
+            n_lines = (size // 64 - 1) // (end - place) + 1 if ahead > 0 else 0
+        if place + 2 < count:
+            later = queries + (listed[place + 2] >> 20 & 0xFFFFF) * QUERY_BYTES
+            prefetch_bytes(later, QUERY_BYTES)
+        if place + 1 < count:
+            following = record_at(
+                queries + (listed[place + 1] >> 20 & 0xFFFFF) * QUERY_BYTES, QUERY
+            )
+            prefetch_bytes(following.projected, 4 * n_planes)
+        query = record_at(queries + (listed[place] >> 20 & 0xFFFFF) * QUERY_BYTES, QUERY)
         address = locate(part.cells, cell)
         if address < 0:
             stall(call, query, address)
             continue
         if query.n_survivors > SURVIVOR_ROOM - TILE_ROWS:
             _compare_survivors(call, part, query, query.bound)
-        visit(call, part, query, address, ahead, int64(0))
+        visit(call, part, query, address, int64(0), listed[place] & 0xFFFFF, ahead, n_lines)
+        ahead += 64 * n_lines
 
 
 @helper
@@ -177,7 +240,8 @@ def _compare_survivors(call: Any, part: Any, query: Any, bound: float) -> None:
 
     With an infinite `bound`, compare them all.
     """
-    taken, seen = pointer(call.scratch + TAKEN_AT, np.int32), pointer(query.seen, np.int32)
+    favour_size()
+    taken, seen = pointer(call.scratch + _TAKEN, np.int32), pointer(query.seen, np.int32)
     slots, wanted = query.survivors + SURVIVOR_BYTES, 2 * call.k
     while query.n_survivors:
         limit = np.inf
@@ -186,15 +250,15 @@ def _compare_survivors(call: Any, part: Any, query: Any, bound: float) -> None:
         else:
             wanted = SURVIVOR_ROOM
         count, query.n_survivors = take_lowest(
-            query.survivors, slots, query.n_survivors, limit, wanted, call.scratch + TAKEN_AT
+            query.survivors, slots, query.n_survivors, limit, wanted, call.scratch + _TAKEN
         )
         fresh = 0
         for place in range(count):
-            slot = taken[place]
+            slot = taken[place] & (MAX_SLOTS - 1)
             memory = (int64(slot) * 0x9E3779B1 >> 20) & ((1 << SEEN_BITS) - 1)
-            taken[fresh] = slot
+            taken[fresh] = taken[place]
             fresh += seen[memory] != slot
             seen[memory] = slot
         query.work += fresh * slot_work(call)
-        compare_slots(call, part, query, call.scratch + TAKEN_AT, fresh, LIKELY_SLACK, True)
+        compare_slots(call, part, query, call.scratch + _TAKEN, fresh, LIKELY_SLACK, True)
         wanted *= _GROWTH

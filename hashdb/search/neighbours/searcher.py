@@ -33,10 +33,14 @@ def row_work(n_features: int) -> int:
 
 
 class Setting(NamedTuple):
-    """How closely to search a part, and about the nanoseconds that a query then takes."""
+    """How closely to search a part, and about the nanoseconds that a query then takes.
 
-    cosine: float
+    `rounds` explains `reach` and `patience`, and `visit` the `margin`.
+    """
+
+    reach: float
     margin: float
+    patience: float
     work: float
 
 
@@ -78,6 +82,8 @@ class Cells:
             space=space.address,
             centres=centres.address,
             n_cells=self.n_cells,
+            n_slots=shape.n_slots,
+            radius=float(np.median(head["radii"].mean(axis=0))),
             **{name: array.ctypes.data for name, array in arrays.items()},
         )
 
@@ -87,7 +93,7 @@ class Cells:
         if setting is None:
             record["exact"] = True
         else:
-            record["cosine"], record["margin"] = setting.cosine, setting.margin
+            record["reach"], record["margin"], record["patience"], _ = setting
         return record
 
 
@@ -214,7 +220,7 @@ class Searcher:
         """How many queries make a task, and how many threads are worth using."""
         work = max(self._work * max(k // 20, 1) ** 0.5, filtered_rows * self._row_work / 4, 1)
         threads = max(min(threads, int(n_queries * work / _THREAD_WORK)), 1)
-        query_bytes = max(self._query_bytes + 100 * k, 16 * self._lineup.most_cells)
+        query_bytes = max(self._query_bytes + 100 * k, 4096 + 5 * self._lineup.most_cells)
         size = max(min(int(_TASK_WORK / work), _TASK_BYTES // query_bytes, _MOST_QUERIES), 1)
         return parts(n_queries, parts(parts(n_queries, size), threads) * threads), threads
 

@@ -13,6 +13,7 @@ from hashdb.kernels.intrinsics import int64, pointer, record_at, words
 from hashdb.kernels.jit import helper, inlined, summing_helper
 from hashdb.search.neighbours.best import note_upper, pending_room, prefetch_item, settle
 from hashdb.search.neighbours.costs import exact_cost
+from hashdb.search.neighbours.layout import MAX_SLOTS, SLOT_BITS
 from hashdb.search.neighbours.state import COSINE, IP, PLAN, locate, stall
 
 _AHEAD = 6  # slots by which prefetching leads
@@ -32,17 +33,20 @@ def certain_slack(n_features: int) -> float:
 def compare_slots(
     call: Any, part: Any, query: Any, slots: int, count: int, slack: float, prefetching: bool
 ) -> None:
-    """Bound the costs of the int32 slots at an address, and keep the promising ones pending."""
+    """Bound the costs of the int32 slots at an address, and keep the promising ones pending.
+
+    Above its slot, an entry may have the rank of the cell in which the slot was met.
+    """
     plan, listed = record_at(call.plan, PLAN), pointer(slots, np.int32)
     for place in range(-_AHEAD if prefetching else 0, count):
         if prefetching and place + _AHEAD < count:
-            later = int64(listed[place + _AHEAD])
+            later = int64(listed[place + _AHEAD]) & (MAX_SLOTS - 1)
             prefetch_item(
                 part.sketches or plan.vectors, later if part.sketches else _row(part, later)
             )
         if place < 0:
             continue
-        slot, lower, upper = int64(listed[place]), np.nan, np.nan
+        slot, lower, upper = int64(listed[place]) & (MAX_SLOTS - 1), np.nan, np.nan
         record = locate(part.sketches, slot) if part.sketches else 0
         if record > 0:
             lower, upper = _bounds(plan.metric, record, query, plan.n_features, slack)
@@ -60,7 +64,7 @@ def compare_slots(
         if record < 0:
             stall(call, query, record)
         elif lower > query.floor and (lower <= query.bound or upper < query.local):
-            _keep(call, query, _row(part, slot), lower, upper)
+            _keep(call, query, _row(part, slot), lower, upper, int64(listed[place]) >> SLOT_BITS)
 
 
 @inlined
@@ -69,16 +73,16 @@ def _row(part: Any, slot: int) -> int:
 
 
 @helper
-def _keep(call: Any, query: Any, row: int, lower: float, upper: float) -> None:
+def _keep(call: Any, query: Any, row: int, lower: float, upper: float, rank: int) -> None:
     if lower <= query.bound:
-        if query.work and (
+        if query.n_visited and (
             _lists(query.pending, query.n_pending, row) or _lists(query.hits, query.n_hits, row)
         ):
             return  # it came through another cell
         pointer(query.pending, np.float64)[2 * query.n_pending] = lower
         words(query.pending + 8)[2 * query.n_pending] = row
         query.n_pending += 1
-    note_upper(call, query, upper)
+    note_upper(call, query, upper, rank)
     if query.n_pending == pending_room(call.k):
         settle(call, query)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hashdb.kernels.intrinsics import record_at, words
+from hashdb.kernels.intrinsics import prefetch, record_at, words
 from hashdb.kernels.jit import inlined
 
 L2, COSINE, IP = range(3)  # positions in VECTOR_METRICS
@@ -34,10 +34,11 @@ SPACE = _record("normalises n_features mean basis complete", "scale")
 # A part, with the settings for one recall. `rows` and `slots` are addresses of int32 tables from
 # slots to rows and back, both counted from `start`, with -1 for none; they are 0 if slots and rows
 # run in step. `lengths`, `lows` and `highs` give each cell's squared centre and the range of its
-# own rows' distances from it. A search of it is `exact`, or else uses `cosine` and `margin`.
+# own rows' distances from it. A search of it is `exact`, or else uses the
+# three numbers of a `Setting`. `radius` is the typical distance of a cell's rows from its centre.
 PART = _record(
-    "start stop rows slots space sketches cells n_cells centres lengths lows highs exact",
-    "cosine margin",
+    "start stop n_slots rows slots space sketches cells n_cells centres lengths lows highs exact",
+    "reach margin patience radius",
 )
 
 # What is searched. Rows from `first_flat` on belong to none of the `n_parts` parts.
@@ -45,8 +46,8 @@ PLAN = _record("metric vector_type n_features n_rows first_flat vectors n_parts 
 
 # One call of the kernel: its plan, the bitmap of rows that may be returned (or 0 for all), scratch
 # memory, and a list of the keys of the unverified blocks that it needed. `flat_work` is what it
-# takes to compare a query with all allowed rows of the current part.
-CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work")
+# takes to compare a query with all allowed rows of the current part, and `share` is their share.
+CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work", "share")
 
 # One query.
 # - `vector` is the address of its float32 values, and `length` their squared length.
@@ -58,12 +59,15 @@ CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work"
 # - `work` estimates the nanoseconds that it has taken in the current part.
 # In the current part's space it is `placed`, with the length `size`, and `projected`, which leaves
 # the length `outside`. A cost c there stands for the true cost `offset + factor * c`.
-# - `cells` lists the cells that it may still visit, and `survivors` the slots that they let pass.
-# - `seen` remembers most slots that were compared. It is `flat` if it must compare them all.
+# - `keys` orders the cells that it has not visited, with `next_cell` and its `next_key` first.
+#   `first_key` was the lowest of all. It has visited `n_visited`, of which `rank` had allowed rows.
+# - `survivors` are the slots that passed.
+# - `seen` remembers most slots that were compared. It is `flat` if it must compare them all,
+#   and `finished` once no rule holds for its next cell.
 QUERY = _record(
     "vector hits n_hits pending n_pending uppers n_uppers stalled work "
-    "placed projected seen survivors n_survivors cells cell_keys n_cells flat",
-    "length floor bound local offset factor size outside",
+    "placed projected seen survivors n_survivors keys next_cell n_visited rank finished flat",
+    "length floor bound local offset factor size outside first_key next_key",
 )
 QUERY_BYTES, PART_BYTES = QUERY.itemsize, PART.itemsize
 
@@ -89,6 +93,13 @@ def stall(call: Any, query: Any, located: int) -> None:
     if count < call.missing_room and not (count and missing[count - 1] == ~located):
         missing[count] = ~located
         call.n_missing += 1
+
+
+@inlined
+def prefetch_bytes(address: int, size: int) -> None:
+    """Start loading some memory into the cache."""
+    for line in range(address & -64, address + size, 64):
+        prefetch(line)
 
 
 def filled(dtype: np.dtype, **fields: float) -> np.ndarray:

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from hashdb.kernels.emit import favour_size
 from hashdb.kernels.intrinsics import (
     int64,
     lane_number,
     lowest_bit,
     pointer,
     popcount,
-    prefetch,
     record_at,
     words,
 )
@@ -43,7 +43,7 @@ from hashdb.search.neighbours.layout import (
     entries_at,
     planes_at,
 )
-from hashdb.search.neighbours.state import IP, MATRIX, PLAN
+from hashdb.search.neighbours.state import IP, MATRIX, PLAN, prefetch_bytes
 
 # A query's survivors are float32 costs, and SURVIVOR_BYTES on, as many int32 slots.
 SURVIVOR_ROOM = 2 * TILE_ROWS
@@ -60,6 +60,8 @@ VISIT_BYTES = _TWOS + 2 * MAX_PLANES + 64
 _LIGHT, _HEAVY = 0.65, 1.45  # of u's typical value, from which a plane counts once and twice
 _MEAN_SIZE = np.sqrt(2 / np.pi)  # of a normal variable
 _VARIANCE = 0.77  # of the estimated cosine, times the number of planes
+_OUTSIDE_COSINE = 0.4  # allowed for between the parts of u and r that the projection leaves out
+_MOST_RANK = (1 << 31 - SLOT_BITS) - 1
 _BISECTIONS = 14
 _FOUR = 0x0001000100010001  # times a number, that number in each of four uint16
 
@@ -70,21 +72,26 @@ _POSITIONS = np.array(
 
 
 @helper
-def visit(call: Any, part: Any, query: Any, cell: int, ahead: int, wanted: int) -> int:
+def visit(
+    call: Any, part: Any, query: Any, cell: int, wanted: int, rank: int, ahead: int, n_lines: int
+) -> int:
     """Add to the query's survivors the allowed rows of the cell at an address that pass its bound.
 
-    With `wanted`, about that many of the best pass instead, and the result says whether any allowed
-    row was left out. The cell at `ahead` is prefetched, unless that is 0.
+    With `wanted`, about that many of the best pass instead, and the result says how many allowed
+    rows were left out. On the way, `n_lines` cache lines from `ahead` on are prefetched.
+
+    `rank` is the cell's. If a filter or deletes have left it nearly empty, it is taken off the
+    query's count again, so that it does not use up the query's effort.
     """
     n_planes, scratch = record_at(part.centres, MATRIX).width, call.scratch
     head, entries = pointer(cell, np.float32), pointer(cell + entries_at(n_planes), np.uint32)
     is_ip = record_at(call.plan, PLAN).metric == IP
     gap, product = _subtract_centre(query.projected, cell, n_planes, is_ip, scratch)
-    weight, gain = _sum_planes(cell, n_planes, gap, ahead, scratch)
+    weight, gain = _sum_planes(cell, n_planes, gap, ahead, n_lines, scratch)
     distance = np.sqrt(gap + query.outside**2)
     slope = max(2 * head[INSIDE] * gain, 1e-30)
     lift = (0 if wanted else part.margin) * np.sqrt(_VARIANCE / n_planes) * distance
-    lift += part.cosine * head[OUTSIDE] * query.outside - slope * weight / 2
+    lift += _OUTSIDE_COSINE * head[OUTSIDE] * query.outside - slope * weight / 2
     base, curve = -product, 0.0
     if not is_ip:
         base, curve, slope, lift = distance**2, 1.0, 2 * slope, 2 * lift
@@ -100,8 +107,10 @@ def visit(call: Any, part: Any, query: Any, cell: int, ahead: int, wanted: int) 
         pointer(query.survivors + SURVIVOR_BYTES, np.int32),
         (head[N_LANES] - head[0]) / LEVELS,
     )
+    tag, n_marked = min(rank, _MOST_RANK) << SLOT_BITS, n_rows if wanted else 0
     for word in range((n_rows + 63) >> 6):
         bits = words(scratch + _MARKS)[word] & _lane_rows(n_rows, word)
+        n_marked += 0 if wanted else popcount(bits)
         while bits:
             row = 64 * word + lowest_bit(bits)
             bits &= bits - 1
@@ -109,8 +118,10 @@ def visit(call: Any, part: Any, query: Any, cell: int, ahead: int, wanted: int) 
             if _is_allowed(call, part, slot):
                 rho = head[0] + (entries[row] >> SLOT_BITS) * step
                 rise = slope * lane_number(scratch + _SUMS, DIGITS, row) + lift
-                costs[count], slots[count] = base + rho * (curve * rho - rise), slot
+                costs[count], slots[count] = base + rho * (curve * rho - rise), slot | tag
                 count += 1
+    expected = call.share * n_marked
+    query.rank -= expected >= 2 and 4 * (count - query.n_survivors + left_out) < expected
     query.n_survivors = count
     return left_out
 
@@ -154,7 +165,7 @@ def _subtract_centre(
 
 @summing_helper
 def _sum_planes(
-    cell: int, n_planes: int, gap: float, ahead: int, scratch: int
+    cell: int, n_planes: int, gap: float, ahead: int, n_lines: int, scratch: int
 ) -> tuple[int, float]:
     """Write each row's sum. Returns the largest possible, and half a unit's worth in u·r / |r|."""
     typical, sizes = np.sqrt(gap / n_planes), pointer(scratch + _SIZES, np.float32)
@@ -172,18 +183,12 @@ def _sum_planes(
         n_twos = _list_planes(scratch + _TWOS, n_twos, twos, first)
     for end in (scratch + _ONES + 2 * n_ones, scratch + _TWOS + 2 * n_twos):
         words(end)[0] = words(end)[1] = 8 * n_planes * _FOUR
-    lists = (
-        scratch + _ONES,
-        (n_ones + GROUP - 1) // GROUP,
-        scratch + _TWOS,
-        (n_twos + GROUP - 1) // GROUP,
-    )
-    reached = add_weighted(
-        cell + planes_at(n_planes), scratch + _FLIPS, *lists, scratch + _SUMS, ahead
-    )
-    if ahead:
-        for line in range(reached, ahead + entries_at(n_planes) + 4 * TILE_ROWS, 64):
-            prefetch(line)
+    groups = (n_ones + GROUP - 1) // GROUP, (n_twos + GROUP - 1) // GROUP
+    pace = int64(np.uint32(n_lines) // np.uint32(groups[0] + groups[1] + 1))
+    lists = scratch + _ONES, groups[0], scratch + _TWOS, groups[1]
+    planes = cell + planes_at(n_planes)
+    reached = add_weighted(planes, scratch + _FLIPS, *lists, scratch + _SUMS, ahead, pace)
+    prefetch_bytes(reached, ahead + 64 * n_lines - reached)
     return n_ones + 2 * n_twos, gap / (weighted * np.sqrt(n_planes) * _MEAN_SIZE)
 
 
@@ -223,6 +228,7 @@ def _mark_best(
     weight: int,
 ) -> int:
     """Mark at least `wanted` allowed rows, the best, or all. Returns how many are left out."""
+    favour_size()
     marks, allowed = words(call.scratch + _MARKS), words(call.scratch + _OPEN)
     entries = pointer(cell + entries_at(record_at(part.centres, MATRIX).width), np.uint32)
     total = 0
