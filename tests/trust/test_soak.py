@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from hashdb import HashIndex
 from hashdb.store import blocks
 from tests.trust.support import in_child
 from tools import workload
@@ -20,6 +21,8 @@ def test_kills(tmp_path, rich):
     tally = kill_writers(tmp_path / "index", kills=16, rows=1000, seed=0, rich=rich)
     assert tally.pop("acknowledged") > 0
     assert tally.total() == 16
+    with HashIndex.open(tmp_path / "index") as index:
+        assert bool(index._header().cells) == rich
 
 
 def test_kills_during_an_upgrade(tmp_path):

@@ -25,7 +25,7 @@ from tools.soak.kills import interrupt_writes, kill_upgrades, kill_writers
 from tools.soak.patience import longest_waits
 from tools.soak.sharing import fork_beside_first_calls, write_beside_readers
 
-SMALL_ROWS, LARGE_ROWS = 1000, 20_000
+SMALL_ROWS, LARGE_ROWS = 600, 20_000
 _LONGEST_SECONDS = 24 * 3600
 
 
@@ -70,7 +70,7 @@ def soak_faults(folder: Path, times: int, seed: int) -> None:
 
 def soak_sharing(folder: Path, seconds: float, seed: int) -> None:
     path, rng = folder / "shared", np.random.default_rng(seed)
-    tally, sizes = write_beside_readers(path, seconds, 2, 2 * SMALL_ROWS, seed, rich=True)
+    tally, sizes = write_beside_readers(path, seconds, 2, 3 * SMALL_ROWS, seed, rich=True)
     work = f"{tally.pop('writes'):,} writes; reads {_listed(tally)}"
     result = f"No wrong or stale read; the file reached {max(sizes) / 2**20:.1f} MiB"
     report(f"{seconds:g} s of one writer beside readers", work, result)

@@ -52,7 +52,7 @@ def write_beside_readers(
         index = stack.enter_context(HashIndex.open(path))
         pool = stack.enter_context(ThreadPoolExecutor(readers + 1))
         stack.callback(setattr, stop, "value", 1)
-        ways = [_read_in_fork] + [_read] * readers
+        ways = [_read_in_fork] + [_read_in_thread] * readers
         threads = [pool.submit(keep_reading, partial(way, index)) for way in ways]
         deadline = time.monotonic() + seconds
         for write in stream(*plan):
@@ -82,6 +82,11 @@ def _read(index: HashIndex, query: int | None) -> Any:
         except ConflictError:  # a fork and a write ended the iterator, as documented
             pass
     return read_hits(index, query)
+
+
+def _read_in_thread(index: HashIndex, query: int | None) -> Any:
+    time.sleep(0.002)  # else the writer would wait for the interpreter's lock after every call
+    return _read(index, query)
 
 
 def _read_in_fork(index: HashIndex, query: int | None) -> Any:
