@@ -65,7 +65,8 @@ def kill_at_each_step(path, before, write, stage_bytes=writer.STAGE_BYTES):
 
 @pytest.mark.parametrize("kind", ["add", "upsert", "update", "delete", "prune", "reencode"])
 def test_a_write_is_absent_before_its_commit_and_whole_after_it(path, contents, kind):
-    assert kill_at_each_step(path, contents, plan(kind, contents)) == [False, True]
+    absent, *whole = kill_at_each_step(path, contents, plan(kind, contents))
+    assert not absent and whole and all(whole)  # later commits reclaim the deleted rows
 
 
 @pytest.mark.parametrize("kind", ["upsert", "prune", "reencode"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import struct
 
 import lmdb
@@ -193,11 +194,12 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         HashIndex.open(path)
 
 
-def test_a_flipped_byte_in_any_block_stops_check_and_backup(path, used, monkeypatch):
+def test_a_flipped_byte_in_any_block_stops_check_and_enters_no_backup(path, used, monkeypatch):
     monkeypatch.setattr(zoning, "MIN_ROWS", BLOCK_ROWS)
     with HashIndex.open(path) as index:
         index.add(VECTORS[:3700], ids=[*map(str, range(3700))], checkpoint=("file", 1, None))
         index.reencode(workload.model(1))
+        rows = read_rows(index)
     series = decode_header(stored(path, HEADER_KEY)).series
     kinds = "checkpoints codes deleted ids labels metadata model runs trained vectors zones"
     assert {name.split("/")[0] for name in series} == set(kinds.split())
@@ -215,8 +217,14 @@ def test_a_flipped_byte_in_any_block_stops_check_and_backup(path, used, monkeypa
             with HashIndex.open(path) as index:
                 with pytest.raises(CorruptIndexError, match="checksum"):
                     index.check()
-                with pytest.raises(CorruptIndexError, match="checksum"):
+                try:
                     index.backup(path.with_name("backup"))
+                except CorruptIndexError as error:
+                    assert "checksum" in str(error)
+                else:  # a backup builds derived blocks again
+                    with HashIndex.open(path.with_name("backup")) as copy:
+                        assert read_rows(copy) == rows
+                    shutil.rmtree(copy.path)
         store(path, key, value)
     assert list(path.parent.iterdir()) == [path]
 
@@ -233,9 +241,11 @@ def test_no_read_uses_a_damaged_block_and_no_write_hides_it(path, used, name, fa
             index.get(used.rows()["ids"])
         for kind in ("upsert", "update", "vacuum"):
             with contextlib.suppress(CorruptIndexError):
-                plan(kind, used).run(index)
-        with pytest.raises(CorruptIndexError):
-            index.check()
+                write = plan(kind, used)
+                write.run(index)
+                used = write.after
+        with contextlib.suppress(CorruptIndexError):  # else it was built again from sound blocks
+            assert holds(index, used)
 
 
 def test_check_reads_the_disk_again_although_searches_have_verified_the_block(index, path):

@@ -215,6 +215,7 @@ def test_a_new_index_that_does_not_fit_leaves_nothing(index, contents, kind):
 def test_an_index_without_its_lock_file_on_a_full_disk(index, contents):
     def run(disk):
         index.backup(disk.path / "copy")
+        (disk.path / "copy/lock.mdb").unlink(missing_ok=True)
         fill(disk.path)
         with pytest.raises(StorageError, match="No space"):
             HashIndex.open(disk.path / "copy")

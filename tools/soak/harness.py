@@ -13,9 +13,9 @@ import numpy as np
 
 from hashdb import HashIndex
 from hashdb.kernels.planes import BLOCK_ROWS
-from hashdb.operations import cells, neighbours
+from hashdb.operations import cells, neighbours, upkeep
 from hashdb.operations import zones as zoning
-from hashdb.store import writer
+from hashdb.store import rows, writer
 from tools import workload
 from tools.workload import Contents, Write, read_hits, read_rows
 
@@ -83,12 +83,24 @@ def shared_number() -> Any:
 
 @contextmanager
 def as_if_large() -> Iterator[None]:
-    """Ordinary writes commit in stages and build zones and cells, as huge ones do."""
+    """Small writes behave as in a huge index.
+
+    They commit in stages and build zones and cells. They also fold the tail and reclaim deleted
+    rows early, and leave that work and the cells half done for later writes.
+    """
     with (
         mock.patch.object(writer, "STAGE_BYTES", 40_000),
         mock.patch.multiple(zoning, MIN_ROWS=BLOCK_ROWS, STEP_ROWS=BLOCK_ROWS),
         mock.patch.object(neighbours, "EXACT_ROWS", 50),
         mock.patch.multiple(cells, TAIL_ROWS=(16, 16), SECONDS=1e-3, _ROW_SECONDS=0),
+        mock.patch.multiple(rows, TAIL_BLOCKS=3, FOLD_SECONDS=0),
+        mock.patch.multiple(
+            upkeep,
+            _is_wasteful=lambda header: 20 * header.n_deleted > header.n_live,
+            step_rows=lambda header: header.n_rows // 3 + 1,
+            SWEEP_SECONDS=0,
+            _PASSED_PER_APPENDED=1,
+        ),
     ):
         yield
 
