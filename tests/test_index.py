@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from hashdb import ILH, LSH, ConflictError, HashIndex
+from hashdb import ILH, LSH, Checkpoint, ConflictError, HashIndex
 from tests.search.reference import assert_top_k
 
 X, Y = load_digits(return_X_y=True)
@@ -178,3 +178,16 @@ def test_words_that_fit_both_the_pruned_and_the_unpruned_width(tmp_path):
 
 def test_prune_does_not_score_with_a_k_that_takes_in_every_row(index):
     assert index.prune(16, k=5000, dry_run=True) == index.prune(16, dry_run=True)
+
+
+def test_update_and_delete_commit_with_their_checkpoint(tmp_path):
+    with HashIndex.create(tmp_path / "index", n_bits=8) as index:
+        index.add(codes=["00", "01"], metadata={"n": [0, 1]})
+        index.update(0, metadata={"n": 5}, checkpoint=Checkpoint("step", 1))
+        assert index.delete(where={"n": 9}, checkpoint=Checkpoint("step", 2, 1)) == 0
+        assert index.checkpoint("step") == 2
+        with pytest.raises(ConflictError):
+            index.delete([1], checkpoint=Checkpoint("step", 2, 1))
+        with pytest.raises(ConflictError):
+            index.update(0, metadata={"n": 6}, checkpoint=Checkpoint("step", 1))
+        assert index.get([0, 1]).metadata == [{"n": 5}, {"n": 1}]

@@ -17,9 +17,11 @@ from hashdb.kernels.cache import KernelCache
 ROOT = Path(__file__).parents[1]
 REPORT = "from tests.test_warming import report; report()"
 MANUAL = """
+import contextlib, tempfile
 from tests.test_docs import ROOT, run_examples
-run_examples(ROOT / "README.md")
-run_examples(ROOT / "docs" / "guide.md")
+for page in ("README.md", "docs/guide.md"):
+    with contextlib.chdir(tempfile.mkdtemp(dir=".")):
+        run_examples(ROOT / page)
 """
 
 
