@@ -1041,7 +1041,12 @@ class HashIndex:
         return self._insert(add.parse_batch, arguments, True, checkpoint, progress, defer)
 
     def add_rows(
-        self, rows: Rows, *, replace: bool = False, checkpoint: Checkpoint | None = None
+        self,
+        rows: Rows,
+        *,
+        replace: bool = False,
+        checkpoint: Checkpoint | None = None,
+        defer: bool = False,
     ) -> np.ndarray:
         """Copy in rows that were read from an index with the same model, without encoding them.
 
@@ -1051,7 +1056,7 @@ class HashIndex:
             As `get`, `sample` and `batches` give them.
         replace : bool, default False
             Replace the rows that have their ids, as `upsert` does.
-        checkpoint : Checkpoint, optional
+        checkpoint, defer : optional
             As for `add`.
 
         Returns
@@ -1066,7 +1071,7 @@ class HashIndex:
         DuplicateIdError, ConflictError
             As for `add`.
         """
-        return self._insert(add.parse_rows, (rows,), replace, checkpoint, None)
+        return self._insert(add.parse_rows, (rows,), replace, checkpoint, None, defer)
 
     def update(
         self,
@@ -1107,12 +1112,7 @@ class HashIndex:
         ...     index.get("a").metadata
         [{'price': 4}]
         """
-        with self._writing() as writer:
-            if checkpoint is not None:
-                write_checkpoint(writer, checkpoint)
-            update.update(writer, ids, labels, metadata, unlabeled, documents)
-            writer.commit()
-            organise(writer, self._threads)
+        self._update(checkpoint, update.update, ids, labels, metadata, unlabeled, documents)
 
     def delete(
         self, ids: Any = None, *, where: Any = None, checkpoint: Checkpoint | None = None
@@ -1369,6 +1369,16 @@ class HashIndex:
             if not defer:
                 organise(writer, self._threads, progress=progress)
             return ids
+
+    def _update(
+        self, checkpoint: Checkpoint | None, change: Callable[..., None], *arguments: Any
+    ) -> None:
+        with self._writing() as writer:
+            if checkpoint is not None:
+                write_checkpoint(writer, checkpoint)
+            change(writer, *arguments)
+            writer.commit()
+            organise(writer, self._threads)
 
     def _delete(
         self, ids: Any, where: Any, checkpoint: Checkpoint | None, known: Collection[str] = ()

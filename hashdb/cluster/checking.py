@@ -4,7 +4,7 @@ from functools import partial
 
 from xxhash import xxh3_128_digest
 
-from hashdb.cluster.rows import shard_numbers
+from hashdb.cluster.routing import shard_numbers
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import read_state
 from hashdb.data.arguments import brief

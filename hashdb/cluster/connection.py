@@ -11,7 +11,27 @@ from hashdb.data.arguments import brief
 
 
 def connect(address: str, *, timeout: float = 10) -> Client:
-    """A client of the scheduler at `address`. TLS settings come from Dask's configuration."""
+    """Connect to a Dask scheduler that is running already. This starts no cluster.
+
+    Parameters
+    ----------
+    address : str
+        Such as "tcp://10.0.0.1:8786". For "tls://", the files come from Dask's configuration.
+    timeout : float, default 10
+        Seconds to wait for an answer.
+
+    Returns
+    -------
+    distributed.Client
+        Close it when you are done, or use it in a `with` block.
+
+    Raises
+    ------
+    ValueError
+        If the address is empty.
+    ConnectionError
+        If no scheduler answers.
+    """
     if not isinstance(address, str) or not address.strip():  # Dask would start a cluster
         raise ValueError(f"a scheduler's address is like tcp://host:8786, got {brief(address)}")
     try:
@@ -25,7 +45,25 @@ def connect(address: str, *, timeout: float = 10) -> Client:
 
 @contextmanager
 def training_on(client: Client) -> Iterator[None]:
-    """Inside the block, models whose bits train independently do so on the client's workers."""
+    """Inside the `with` block, train models whose bits are independent on a cluster's workers.
+
+    The model is the one that a single process trains. The default model has no independent bits,
+    and still trains in this process.
+
+    Parameters
+    ----------
+    client : distributed.Client
+        As from `connect`.
+
+    Yields
+    ------
+    None
+
+    Raises
+    ------
+    ConnectionError
+        If a worker is lost along with rows that it held.
+    """
     try:
         with parallel_config(backend="dask", client=client, n_jobs=-1):
             yield

@@ -11,7 +11,6 @@ from hashdb.cluster.tasks import ShardLostError
 from hashdb.data.results import Checkpoint
 from hashdb.errors import CorruptIndexError, IndexNotFoundError, StorageError
 from hashdb.index import HashIndex
-from hashdb.model.encoder import Encoder
 from hashdb.store.folders import require_free
 from hashdb.store.locks import identity
 
@@ -50,8 +49,9 @@ def require_unused(path: str) -> None:
         require_free(folder)
 
 
-def create(shard: Shard, model: Encoder | None, n_bits: int) -> None:
-    with HashIndex.creating(shard.folder, model, n_bits=n_bits) as index:
+def create(shard: Shard, settings: dict[str, Any]) -> None:
+    """`settings` are the keywords of `HashIndex.create`."""
+    with HashIndex.creating(shard.folder, **settings) as index:
         set_checkpoint(index, Checkpoint(_MEMBERSHIP, shard[1:]))
 
 
@@ -63,7 +63,7 @@ def find(path: str) -> dict[Shard, tuple[int, int]]:
         if folder.name.removeprefix(_PREFIX).isdecimal() and any(folder.glob("*")):
             try:
                 with HashIndex.open(folder, readonly=True) as index:
-                    membership = index.checkpoint(_MEMBERSHIP)
+                    membership = get_checkpoint(index, _MEMBERSHIP)
             except CorruptIndexError as error:
                 raise CorruptIndexError(f"the shard in {folder}: {error}") from None
             if membership and (shard := Shard(path, *membership)).folder.name == folder.name:
@@ -85,6 +85,11 @@ def call(shard: Shard, function: Callable[..., Any], *inputs: Any) -> Any:
 def release(shard: Shard) -> None:
     """Forget the handle. It closes when the last call that uses it has ended."""
     _opened.pop(shard.folder, None)
+
+
+def get_checkpoint(index: HashIndex, name: str) -> Any:
+    """One of the cluster's own checkpoints, whose form the caller knows."""
+    return index.checkpoint(name)
 
 
 def set_checkpoint(index: HashIndex, checkpoint: Checkpoint) -> None:

@@ -8,45 +8,51 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from hashdb.cluster import reading
 from hashdb.cluster.folders import set_checkpoint
 from hashdb.cluster.shards import Shards
 from hashdb.cluster.state import read_state
 from hashdb.data.arguments import Progress
 from hashdb.data.results import Checkpoint
-from hashdb.errors import ConflictError
+from hashdb.errors import ConflictError, argument
 from hashdb.index import HashIndex
 from hashdb.operations.prune import plan_on_sample
-from hashdb.quality.pruning import PruneReport, sample_size
+from hashdb.operations.stored_model import require_codes
+from hashdb.quality.pruning import sample_size
+from hashdb.quality.report import PruneReport
 
 _NOTE = "cluster/prune"
 
 
 def prune(
     shards: Shards,
-    n_bits: Any,
-    keep: Any,
+    goal: dict[str, Any],
     dry_run: bool,
     progress: Progress | None,
     queries: Any,
     labels: Any,
     k: Any,
 ) -> PruneReport:
+    """`goal` has the arguments `n_bits`, `keep` and `keep_neighbours`."""
     note = shards.on_first(HashIndex.checkpoint, _NOTE)
     if isinstance(note, dict):
-        unfinished = PruneReport(**note["report"])
-        if (n_bits, keep) != (note["n_bits"], note["keep"]):
-            goal = f"n_bits={note['n_bits']}" if note["keep"] is None else f"keep={note['keep']}"
-            raise ConflictError(f"a prune is unfinished; run prune({goal}) first, to finish it")
-        return unfinished if dry_run else _finish(shards, note, progress)
+        noted = {name: note.get(name) for name in goal}
+        if goal != noted:
+            given = ", ".join(argument(name, value) for name, value in noted.items() if value)
+            raise ConflictError(f"a prune is unfinished; to finish it, prune with {given} first")
+        return PruneReport(**note["report"]) if dry_run else _finish(shards, note, progress)
     state = read_state(shards, None)
-    rows = reading.sample(shards, state, sample_size(state.header.n_bits))
-    sample = (state.header, state.model, rows.codes, rows.label_sets, rows.trained)
-    report = plan_on_sample(*sample, queries, labels, None, progress, n_bits=n_bits, keep=keep, k=k)
+    require_codes(state.header)
+    sample = reading.sample_codes(shards, state, sample_size(state.header.n_bits))
+    arguments = (state.header, state.model, sample.codes, sample.label_sets, sample.trained)
+    report = plan_on_sample(*arguments, queries, labels, None, progress, k=k, **goal)
     if dry_run or not report.shortens:
         return report
-    goal_bits, goal_keep = (report.n_bits, None) if keep is None else (None, float(keep))
-    plan = {"n_bits": goal_bits, "keep": goal_keep, "report": asdict(report)}
+    plan: dict[str, Any] = {name: np.asarray(value).item() for name, value in goal.items()}
+    # A note must equal itself, which NaN does not. It is the default of those that can have it.
+    plan["report"] = {name: value for name, value in asdict(report).items() if value == value}
     shards.on_first(_note_plan, plan, note)
     return _finish(shards, plan, progress)
 

@@ -13,7 +13,6 @@ from hashdb.cluster import folders, memory
 from hashdb.cluster.folders import Shard
 from hashdb.cluster.tasks import ShardLostError, Task, WorkerPausedError, run_tasks
 from hashdb.errors import ConflictError, IndexNotFoundError
-from hashdb.model.encoder import Encoder
 
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 0.2
@@ -31,9 +30,8 @@ class Shards:
         self._locate()
 
     @classmethod
-    def create(
-        cls, client: Client, path: str, wait: float, model: Encoder | None, n_bits: int
-    ) -> Self:
+    def create(cls, client: Client, path: str, wait: float, settings: dict[str, Any]) -> Self:
+        """Make a shard on each worker. `settings` are the keywords of `HashIndex.create`."""
         workers, token = sorted(client.nthreads()), secrets.token_hex(8)
         if not workers:
             raise ValueError("the scheduler has no workers; start one for each shard first")
@@ -41,7 +39,7 @@ class Shards:
         _results(run_tasks(client, [Task(worker, unused) for worker in workers], wait))
         shards = [Shard(path, token, number, len(workers)) for number in range(len(workers))]
         tasks = [
-            Task(worker, partial(folders.create, shard, model, n_bits))
+            Task(worker, partial(folders.create, shard, settings))
             for shard, worker in zip(shards, workers, strict=True)
         ]
         for shard, outcome in zip(shards, run_tasks(client, tasks, wait), strict=True):

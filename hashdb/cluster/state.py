@@ -1,16 +1,17 @@
-"""What the shards of an index have in common: the code length, the model and the columns."""
+"""What the shards have in common: the code length, the model and the kinds of values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hashdb.cluster.rows import merged_kind
 from hashdb.cluster.shards import Shards
-from hashdb.data.arguments import brief
+from hashdb.data.column import common_kind
 from hashdb.errors import ConflictError
 from hashdb.index import HashIndex
 from hashdb.model.encoder import Encoder
 from hashdb.store.header import Header
+
+FIXED_BY_FIRST_ROWS = ("id_kind", "label_kind", "n_features")
 
 
 class LengthChanged(ConflictError):
@@ -25,8 +26,14 @@ class State(NamedTuple):
     model: Encoder | None
 
 
+def read_shard[T](index: HashIndex, operation: Callable[..., T], *arguments: Any) -> T:
+    """`operation(view, *arguments)` on a shard's newest commit."""
+    return index._read(operation, *arguments)
+
+
 def header_of(index: HashIndex) -> Header:
-    return index._header()
+    """A shard's header without its list of blocks, which the client has no use for."""
+    return replace(index._header(), series={})
 
 
 def read_state(shards: Shards, known: State | None) -> State:
@@ -52,20 +59,33 @@ def merge_headers(headers: Sequence[Header]) -> Header:
     names = dict.fromkeys(name for header in headers for name in header.columns)
     return replace(
         headers[0],
+        commit=sum(header.commit for header in headers),
         n_rows=sum(header.n_rows for header in headers),
         n_deleted=sum(header.n_deleted for header in headers),
         next_id=max(header.next_id for header in headers),
-        id_kind=merged_kind([header.id_kind for header in headers], "the id column"),
-        label_kind=merged_kind([header.label_kind for header in headers], "the label column"),
         label_slots=max(header.label_slots for header in headers),
         multi_label=any(header.multi_label for header in headers),
-        columns={
-            name: merged_kind(
-                [header.columns.get(name) for header in headers], f"column {brief(name)}", True
-            )
-            for name in names
+        has_documents=any(header.has_documents for header in headers),
+        columns={name: common_kind(one.columns.get(name) for one in headers) for name in names},
+        **{
+            name: agreed(name, (getattr(header, name) for header in headers))
+            for name in FIXED_BY_FIRST_ROWS
         },
     )
+
+
+def agreed(name: str, values: Iterable[Any]) -> Any:
+    """The one value of a header's field among those that have it set yet."""
+    values = list(values)
+    first, *others = dict.fromkeys(filter(None, values)) or values[:1]
+    if others and name == "n_features":
+        raise ValueError(f"vectors have {others[0]} features, but {first} are expected")
+    if others:
+        column = name.removesuffix("_kind")
+        raise TypeError(
+            f"the {column} column holds {first} values, so it cannot take {others[0]} ones"
+        )
+    return first
 
 
 def require_length(index: HashIndex, n_bits: int) -> None:

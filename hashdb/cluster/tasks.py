@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, Future, KilledWorker
 from distributed.client import FutureCancelledError
@@ -18,7 +19,7 @@ from hashdb.errors import HashDBError, caller_names
 
 _POLL_SECONDS = 0.2
 _REPORT_SECONDS = 2.0  # what the scheduler knows of a worker's tasks can be about this old
-_INLINE_BYTES = 1 << 20  # larger rows go by `scatter`, so that the scheduler does not keep them
+_INLINE_BYTES = 1 << 20  # larger inputs go by `scatter`, so that the scheduler does not keep them
 
 
 class ShardLostError(HashDBError):
@@ -44,13 +45,17 @@ class _Outcome:
     value: Any
 
 
-def submit(client: Client, task: Task) -> Future:
-    """Start a task. Its future is an input for others, which pass on any error that it meets."""
+def submit(client: Client, task: Task, *, may_move: bool = False) -> Future:
+    """Start a task. Its future is an input for others, which pass on any error that it meets.
+
+    With `may_move`, the task's worker is only preferred, and another runs it if that one is gone.
+    """
     return client.submit(
         partial(_guarded, task.function, dict(caller_names.get())),
         *task.inputs,
         key=f"hashdb-{uuid4().hex}",  # with equal keys, Dask would answer from an earlier run
         workers=task.worker,
+        allow_other_workers=may_move and task.worker is not None,
     )
 
 
@@ -109,12 +114,12 @@ async def _run(client: Client, task: Task) -> Any:
     try:
         inputs = [
             await client.scatter(item, workers=task.worker, hash=False)
-            if isinstance(item, Rows) and sizeof(item) > _INLINE_BYTES
+            if isinstance(item, Rows | np.ndarray) and sizeof(item) > _INLINE_BYTES
             else item
             for item in task.inputs
         ]
     except (OSError, KeyError) as error:  # KeyError: the scheduler has dropped the worker
-        return ShardLostError(f"its rows could not be sent ({error!r})")
+        return ShardLostError(f"its input could not be sent ({error!r})")
     future = submit(client, task._replace(inputs=inputs))
     try:
         return await asyncio.shield(_fetch(client, future))  # a client's gathers share a request
@@ -151,6 +156,17 @@ def _outcome_bytes(outcome: _Outcome) -> int:
 
 @sizeof.register(Rows)
 def _rows_bytes(rows: Rows) -> int:
-    """Dask moves a task to its input, and spills to disk, by these estimates."""
-    arrays = [rows.ids, rows.codes, *(values.data for values in rows.columns.values())]
-    return sum(64 * array.size if array.dtype == object else array.nbytes for array in arrays)
+    """Dask moves a task to its input, and spills to disk, by these estimates.
+
+    They also decide where a file is cut into parts, so the same rows must give the same estimate.
+    """
+    columns = [rows.ids, rows.codes, rows.vectors, rows.documents]
+    columns += [values.data for values in rows.columns.values()]
+    return sum(_column_bytes(column) for column in columns if column is not None)
+
+
+def _column_bytes(column: Any) -> int:
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        return column.nbytes
+    step = len(column) // 100 + 1
+    return step * sum(64 + len(str(item)) for item in column[::step])

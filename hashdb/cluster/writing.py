@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
-from hashdb.cluster.folders import set_checkpoint
+from hashdb.cluster.folders import get_checkpoint, set_checkpoint
 from hashdb.cluster.parts import Outline, Part, cut
-from hashdb.cluster.rows import no_rows, with_kinds
 from hashdb.cluster.shards import Shards
-from hashdb.cluster.state import State, merge_headers, require_length
+from hashdb.cluster.state import FIXED_BY_FIRST_ROWS, State, agreed, merge_headers, require_length
 from hashdb.cluster.tasks import Task, submit
 from hashdb.data.arguments import brief
-from hashdb.data.column import INT64_MAX
 from hashdb.data.results import Checkpoint, Rows
 from hashdb.data.row_fields import last_occurrences
 from hashdb.errors import ConflictError, DuplicateIdError
 from hashdb.index import HashIndex
+from hashdb.operations.add import require_column_room, require_id_room
 from hashdb.store.header import Header
 
 _NEXT_ID = "cluster/next-id"
-_RECENT_TOKENS = 64
-_EXACT_FLOATS = 2**53
+_KINDS = "cluster/kinds"
 
 
 class Write:
@@ -44,19 +42,21 @@ class Write:
     ) -> None:
         self._shards, self._state, self._upsert = shards, state, upsert
         self._header = merge_headers([state.header, *(outline.header for outline in outlines)])
+        require_column_room(self._header.columns)
         self.outlines = self._with_ids(outlines)
-        pieces = map(self._pieces, parts, self.outlines, strict=False)
-        self._inputs = dict(enumerate(zip(*pieces, strict=True)))
-        self.n_rows = sum(self._on_pieces(_admit))
+        self._pieces = list(zip(*map(self._cut, parts, self.outlines, strict=True), strict=True))
+        # Of rows that are still in the client, the check needs only the ids to travel.
+        inputs = [[getattr(piece, "ids", piece) for piece in own] for own in self._pieces]
+        admit = partial(_admit, self._header.n_bits, self.outlines, upsert)
+        counts, self._marks = zip(*shards.on_each(admit, dict(enumerate(inputs))), strict=True)
+        self.n_rows = sum(counts)
 
-    def commit(self) -> None:
-        if any(own.columns != self._header.columns for own in self._state.headers):
-            self._shards.on_all(_declare_columns, self._header)
-        self._on_pieces(_store)
-
-    def _on_pieces(self, function: Any) -> list[Any]:
-        bound = partial(function, self._header, self.outlines, self._upsert)
-        return self._shards.on_each(bound, self._inputs)
+    def commit(self, defer: bool = False) -> None:
+        """Store the pieces. `defer` leaves organising the shards for search until later."""
+        settle_kinds(self._shards, self._state.header, self._header)
+        store = partial(_store, self._header.n_bits, self.outlines, self._upsert, defer)
+        inputs = [[marks, *own] for marks, own in zip(self._marks, self._pieces, strict=True)]
+        self._shards.on_each(store, dict(enumerate(inputs)))
 
     def _with_ids(self, outlines: Sequence[Outline]) -> list[Outline]:
         done = list(outlines)
@@ -69,83 +69,87 @@ class Write:
                 first += done[number].size
         return done
 
-    def _pieces(self, part: Part | Future, outline: Outline) -> list[Any]:
+    def _cut(self, part: Part | Future, outline: Outline) -> list[Any]:
         """A part that is on a worker is cut there, and its pieces go from worker to worker."""
         client, n_shards = self._shards.client, len(self._shards)
-        cut_part = partial(cut, self._header, n_shards, outline.first_id)
         if isinstance(part, Part):
-            return cut_part(part)
-        pieces = submit(client, Task(None, cut_part, [part]))
+            return cut(n_shards, outline, part)
+        pieces = submit(client, Task(None, partial(cut, n_shards, outline), [part]))
         return [submit(client, Task(None, itemgetter(n), [pieces])) for n in range(n_shards)]
+
+
+def settle_kinds(shards: Shards, before: Header, after: Header) -> None:
+    """Fix on shard 0 what a write is the first to bring, such as the width of the vectors.
+
+    Otherwise two clients' first rows could go to different shards, and leave them at odds for good.
+    """
+    kinds = {name: getattr(after, name) for name in FIXED_BY_FIRST_ROWS}
+    if any(value != getattr(before, name) for name, value in kinds.items()):
+        shards.on_first(_settle_kinds, kinds)
+
+
+def _settle_kinds(index: HashIndex, kinds: dict[str, Any]) -> None:
+    while True:
+        previous = get_checkpoint(index, _KINDS)
+        both = {name: agreed(name, [(previous or kinds)[name], kinds[name]]) for name in kinds}
+        with suppress(ConflictError):
+            return set_checkpoint(index, Checkpoint(_KINDS, both, previous))
 
 
 def _reserve_ids(index: HashIndex, lowest: int, count: int) -> int:
     """The first of `count` ids that no other client gets."""
     while True:
-        previous = index.checkpoint(_NEXT_ID)
+        previous = get_checkpoint(index, _NEXT_ID)
         first = max(previous or 0, lowest)
-        if first + count > INT64_MAX + 1:
-            raise ValueError(f"automatic ids would pass {INT64_MAX}; pass ids=")
+        require_id_room(first, count)
         with suppress(ConflictError):
             set_checkpoint(index, Checkpoint(_NEXT_ID, first + count, previous))
             return first
 
 
 def _admit(
-    header: Header, outlines: list[Outline], upsert: bool, index: HashIndex, *pieces: Rows
-) -> int:
-    """Refuse what this shard's commits would refuse, and count the rows that they will store."""
-    require_length(index, header.n_bits)
-    for name, kind in index.columns.items():
-        if (kind, header.columns.get(name)) == ("int", "float"):
-            large = {"$or": [{name: {"$gt": _EXACT_FLOATS}}, {name: {"$lt": -_EXACT_FLOATS}}]}
-            for rows in index.batches(where=large):
-                with_kinds(rows, index.columns | header.columns)
+    n_bits: int, outlines: list[Outline], upsert: bool, index: HashIndex, *pieces: Rows | np.ndarray
+) -> tuple[int, list[str | None]]:
+    """Refuse what this shard's commits would. Returns the new rows' number, and receipts' marks."""
+    require_length(index, n_bits)
+    marks = [outline.receipt.mark(index) for outline in outlines]
     new = [
-        (rows.ids, outline.name)
-        for rows, outline in zip(pieces, outlines, strict=True)
-        if outline.token not in _tokens(index, outline)
+        (piece.ids if isinstance(piece, Rows) else piece, outline.name)
+        for piece, outline in zip(pieces, outlines, strict=True)
+        if not outline.receipt.is_in(index)
     ]
     if new and not upsert:
         _require_new_ids(index, *zip(*new, strict=True))
-    return sum(len(ids) for ids, _ in new)
+    return sum(len(ids) for ids, _ in new), marks
 
 
 def _require_new_ids(index: HashIndex, pieces: Sequence[np.ndarray], names: Sequence[str]) -> None:
     ids = np.concatenate(pieces)
-    taken = index.contains(ids)
+    stored = index.contains(ids)
+    taken = stored.copy()
     if (first := last_occurrences(ids[::-1])) is not None:
         taken[np.delete(np.arange(len(ids))[::-1], first)] = True
     if taken.any():
-        ends = np.cumsum(list(map(len, pieces)))
-        name = names[int(ends.searchsorted(taken.argmax(), "right"))]
-        raise DuplicateIdError(
-            f"{name}: id {brief(ids[taken][0])} is taken by an earlier row; to replace it, upsert"
-        )
+        row, ends = taken.argmax(), np.cumsum(list(map(len, pieces)))
+        raise taken_id(names[int(ends.searchsorted(row, "right"))], ids[row], stored[row])
 
 
-def _declare_columns(index: HashIndex, header: Header) -> None:
-    """Every shard must know a column before any holds it, or it would refuse a filter on it."""
-    require_length(index, header.n_bits)
-    index.add_rows(no_rows(header))
+def taken_id(name: str, id: Any, stored: bool) -> DuplicateIdError:
+    cause = "is already stored" if stored else "is taken by an earlier row"
+    return DuplicateIdError(f"{name}: id {brief(id)} {cause}; to replace it, upsert")
 
 
 def _store(
-    header: Header, outlines: list[Outline], upsert: bool, index: HashIndex, *pieces: Rows
+    n_bits: int,
+    outlines: list[Outline],
+    upsert: bool,
+    defer: bool,
+    index: HashIndex,
+    marks: list[str | None],
+    *pieces: Rows,
 ) -> None:
-    for rows, outline in zip(pieces, outlines, strict=True):
-        while len(rows) and outline.token not in (tokens := _tokens(index, outline)):
-            require_length(index, header.n_bits)
-            kept = [*tokens, outline.token][-_RECENT_TOKENS:]
-            receipt = Checkpoint(_tokens_name(outline), kept, tokens or None)
-            with suppress(ConflictError):  # another client's write came between
-                index.add_rows(rows, replace=upsert, checkpoint=receipt)
-                break
-
-
-def _tokens(index: HashIndex, outline: Outline) -> list[str]:
-    return index.checkpoint(_tokens_name(outline)) or []
-
-
-def _tokens_name(outline: Outline) -> str:
-    return f"cluster/tokens/{outline.source or ''}"
+    for rows, outline, mark in zip(pieces, outlines, marks, strict=True):
+        if len(rows):
+            require_length(index, n_bits)
+            write = partial(index.add_rows, rows, replace=upsert, defer=defer)
+            outline.receipt.once(index, mark, write)

@@ -35,3 +35,14 @@ def test_a_cluster_gives_what_one_machine_gives(run, shop, scheduler):
     assert not Path("sharded").exists()
     assert sum(shard["rows"] for shard in run.json(f"info sharded {scheduler}")["shards"]) == 300
     assert "shards" in run(f"info sharded {scheduler}")
+
+    answers = []
+    for name, option in (("near", ""), ("spread", scheduler)):
+        run(f"create {name} --metric cosine {option}")
+        run(f"ingest {name} items.parquet --id-column sku --label-column kind {option}")
+        run(f"delete {name} --where 'price<9' {option}")
+        found = run.json(f"search {name} queries.npz -k 5 --where 'kind!=none' {option}")
+        votes = run.json(f"classify {name} queries.npz {option}")
+        recall = run.json(f"evaluate {name} queries.npz {option}")["recall"]
+        answers.append((found, [vote["label"] for vote in votes], recall))
+    assert answers[0] == answers[1]

@@ -16,6 +16,10 @@ def shard_of(id, n_shards=2):
     return (mixed >> 33) % n_shards
 
 
+def ids_in_shard(number, count=1):
+    return [id for id in range(100) if shard_of(id) == number][:count]
+
+
 def ranked(codes, ids, queries):
     """All distances and ids for each query: by distance, then shard, then age."""
     by_shard = np.argsort([shard_of(id) for id in ids], kind="stable")

@@ -42,6 +42,41 @@ def test_files_give_the_rows_that_one_index_gets(index, tmp_path, digits):
     assert_array_equal(index.get(range(1797, 1797 + 360)).codes, digits.codes[:360])
 
 
+@pytest.mark.parametrize("upsert", [False, True])
+def test_large_files_go_in_parts_that_keep_the_rows_order(
+    client, path, tmp_path, digits, monkeypatch, upsert
+):
+    monkeypatch.setattr("hashdb.cluster.files.PART_BYTES", 20_000)
+    X, options, steps = digits.X[:600], {"batch_size": 50, "upsert": upsert}, []
+    columns = {"id": [*range(300), *range(299, -1, -1)]} if upsert else {}
+    files = write_parquet(tmp_path, X, 2, **columns)
+    index = ShardedIndex.create(client, path)
+    index.ingest(files, progress=lambda _, done, total: steps.append(done), **options)
+    expected = X[:299:-1] if upsert else X
+    assert_array_equal(index.get(range(len(expected))).vectors, expected)
+    assert (len(index), steps) == (len(expected), [100, 200, 400, 500, 600])
+
+
+def test_files_bring_documents_and_lists_and_keep_their_columns_roles(client, path, tmp_path):
+    files = [tmp_path / name for name in ("a.csv", "b.csv", "c.csv")]
+    files[0].write_text('sku,x,y,text,tags\na,1,2,one,"[""red""]"\n')
+    files[1].write_text('sku,y,x,text,tags\nb,4,3,two,"[""red"", ""new""]"\n')
+    files[2].write_text("y,text,x,sku\n6,three,5,c\n")
+    index = ShardedIndex.create(client, path)
+    index.ingest(files[:2], id_column="sku", document_column="text", vector_column=["x", "y"])
+    index.ingest(files[2])
+    rows = index.get(["a", "b", "c"])
+    assert rows.vectors.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert rows.documents == ["one", "two", "three"]
+    assert index.count({"tags": "red"}) == 2
+
+
+def test_a_file_that_has_grown_goes_on_where_it_ended(index, tmp_path, digits):
+    index.ingest(write_parquet(tmp_path, digits.X[:40], 1))
+    assert index.ingest(write_parquet(tmp_path, digits.X[:70], 1)).added == 30
+    assert_array_equal(index.get(range(70)).codes, digits.codes[:70])
+
+
 def test_files_are_typed_alike_and_may_have_side_files(index, tmp_path, digits):
     files, sides = [], []
     for name, (sku, rows) in {"a": ("1", [0]), "b": ("007", [1])}.items():

@@ -29,12 +29,13 @@ def folder_of(machines, index, shard):
 
 
 def test_an_ingest_whose_worker_is_killed_names_the_shard_and_resumes(
-    machines, index, tmp_path, digits
+    machines, index, tmp_path, digits, monkeypatch
 ):
-    files, before = write_parquet(tmp_path, digits.X, 9), worker_of(index, 1)
+    files, before = write_parquet(tmp_path, digits.X, 3), worker_of(index, 1)
+    monkeypatch.setattr("hashdb.cluster.files.PART_BYTES", 1)  # so each batch is a part
     machines.die_in(before, "add_rows", call=6)
     with pytest.raises(ShardLostError, match=f"shard 1 .{index.path}/shard-1"):
-        index.ingest(files)
+        index.ingest(files, batch_size=150)
     for call in (lambda: index.search(digits.X[0]), lambda: len(index), index.check):
         with pytest.raises(ShardLostError, match="shard 1"):
             call()
@@ -44,7 +45,7 @@ def test_an_ingest_whose_worker_is_killed_names_the_shard_and_resumes(
     machines.start_missing()
     stored = len(index)
     assert worker_of(index, 1) != before and 0 < stored < 1797
-    assert index.ingest(files).added == 1797 - stored
+    assert index.ingest(files, batch_size=400).added == 1797 - stored
     assert len(index) == 1797
     assert_array_equal(index.get(range(1797)).codes, digits.codes)
     index.check()
@@ -83,7 +84,7 @@ def test_a_prune_whose_worker_is_killed_never_mixes_lengths_and_finishes(machine
     ):
         with pytest.raises(ConflictError, match="run prune again"):
             call()
-    with pytest.raises(ConflictError, match=r"prune\(n_bits=16\)"):
+    with pytest.raises(ConflictError, match="prune with n_bits=16"):
         fresh.prune(8)
 
     report = fresh.prune(16, k=3)  # a fresh choice would be reported at this k

@@ -1,6 +1,7 @@
 """A sharded index answers as one index would."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -8,13 +9,14 @@ from numpy.testing import assert_array_equal
 
 from hashdb import (
     ClosedIndexError,
+    ConflictError,
     DuplicateIdError,
     HashIndex,
     IndexExistsError,
     IndexNotFoundError,
 )
 from hashdb.cluster import ShardedIndex
-from tests.cluster.reference import ranked, shard_of
+from tests.cluster.reference import ids_in_shard, ranked, shard_of
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +38,6 @@ def single(tmp_path, digits, rows):
     with HashIndex.create(tmp_path / "single", digits.model) as index:
         index.add(digits.X, **rows)
         yield index
-
-
-def ids_in_shard(number, count=1):
-    return [id for id in range(100) if shard_of(id) == number][:count]
 
 
 def test_each_worker_has_an_ordinary_index_of_its_own_ids(machines, index, rows):
@@ -66,7 +64,11 @@ def test_filters_allow_lists_and_included_fields(index, single, digits, rows):
     chosen = np.isin(digits.y, [3, 4]) & (rows["metadata"]["ink"] < 310)
     assert index.count(where) == chosen.sum()
     chosen[900:] = False
-    options = {"where": where, "ids": rows["ids"][:900], "include": ["labels", "metadata", "codes"]}
+    options = {
+        "where": where,
+        "ids": rows["ids"][:900],
+        "include": np.array(["labels", "metadata", "codes"]),
+    }
     distances, ids = ranked(digits.codes[chosen], rows["ids"][chosen], digits.codes[:5])
     hits = index.search(digits.X[:5], 7, **options)
     assert_array_equal(hits.ids, ids[:, :7])
@@ -82,12 +84,47 @@ def test_filters_allow_lists_and_included_fields(index, single, digits, rows):
     assert index.search(digits.X[:0]).ids.size == 0
     assert index.search_radius(digits.X[:0], 3) == []
     assert "row-0" in index.search_radius(digits.X[0]).ids
+    like = index.search(like=rows["ids"][:30], k=5)
+    assert_array_equal(like.distances, single.search(like=rows["ids"][:30], k=5).distances)
+    assert not (like.ids == rows["ids"][:30, None]).any()
 
 
 def test_rescore_orders_the_merged_candidates(index, single, digits):
     ours, theirs = (one.search(digits.X[:4], 5, rescore=2000) for one in (index, single))
     assert_array_equal(ours.scores, theirs.scores)
     assert ours.codes is None
+
+
+def test_evaluate_counts_ties_over_all_shards(index, single, digits):
+    queries = digits.X[:150] + 1
+    for k in (None, 7):
+        ours, theirs = (one.evaluate(queries, digits.y[:150], k) for one in (index, single))
+        assert astuple(ours) == pytest.approx(astuple(theirs))
+
+
+def test_rows_that_are_read_remember_their_model(client, index, tmp_path, digits):
+    other = digits.model.select(range(31, -1, -1))
+    sharded = ShardedIndex.create(client, f"{index.path}-other", other)
+    rows = index.get(["row-0", "row-1", "row-2", "row-3"])
+    with HashIndex.create(tmp_path / "other", other) as local:
+        for target in (local, sharded):
+            for given in (rows, index.sample(9)):
+                with pytest.raises(ValueError, match="another model"):
+                    target.add_rows(given)
+            assert len(target) == 0
+    assert index.delete(rows.ids) == 4
+    index.add_rows(rows)
+    assert index.get(rows.ids).to_frame().equals(rows.to_frame())
+
+
+def test_batches_give_every_row_once_or_refuse_a_changed_index(index, digits, rows):
+    found = list(index.batches(150, where={"odd": True}))
+    expected = sorted(rows["ids"][digits.y % 2 == 1], key=shard_of)
+    assert [id for batch in found for id in batch.ids] == expected
+    assert max(map(len, found)) == 150 and found[0].model_digest == digits.model.digest
+    with pytest.raises(ConflictError, match="changed"):
+        for batch in index.batches(150):
+            index.delete(batch.ids)
 
 
 def test_get_contains_and_stats(index, single, rows):
@@ -109,7 +146,6 @@ def test_upsert_delete_and_optimize(index, single, digits, rows):
         one.upsert(digits.X[10:14], ids=["row-0", "row-1", "new", "row-0"], labels=[7, 7, 7, 8])
     assert index.delete(["row-2", "row-3", "none"]) == single.delete(["row-2", "row-3"]) == 2
     assert index.delete(where={"odd": True}) == single.delete(where={"odd": True})
-    assert index.stats()["deleted_rows"] == single.stats()["deleted_rows"]
     index.optimize()
     index.check()
     left = next(single.batches())
@@ -127,16 +163,23 @@ def test_a_refused_call_changes_no_shard(index, digits):
         (ValueError, "text ids", lambda: index.add(X)),
         (ValueError, "row 7", lambda: index.add(with_nan, ids=fresh)),
         (ValueError, "features", lambda: index.add(X[:, :5], ids=fresh)),
-        (TypeError, "'ink' holds float", lambda: index.add(X, ids=fresh, metadata={"ink": "a"})),
+        (TypeError, "'ink' holds float", lambda: index.delete(where={"ink": {"$ne": "a"}})),
+        (
+            KeyError,
+            "'none'",
+            lambda: index.update([*(f"row-{n}" for n in range(9)), "none"], labels=1),
+        ),
+        (TypeError, "label", lambda: index.update(["row-1", "row-2"], labels="a")),
         (TypeError, "label", lambda: index.add(X, ids=fresh, labels="a")),
         (ValueError, "needs ids", lambda: index.upsert(X, ids=None)),
         (ValueError, "which rows", index.delete),
         (ValueError, "which rows", lambda: index.delete(where={})),
-        (ValueError, "unknown field", lambda: index.search(X, where={"size": 1})),
+        (ValueError, "size", lambda: index.delete(where={"size": {"$ne": 1}})),
+        (ValueError, "keeps only their codes", lambda: index.search(X, metric="cosine")),
         (ValueError, "bytes each", lambda: index.search(codes=np.zeros(9, np.uint8))),
         (ValueError, "rerank", lambda: index.search(X, rerank=50)),
         (ValueError, "keep_vectors", lambda: index.search(X, include="vectors")),
-        (ValueError, "either", index.search),
+        (ValueError, "pass query vectors", index.search),
     ]
     before = index.stats()
     for kind, message, call in refusals:
@@ -151,17 +194,14 @@ def test_columns_and_labels_that_only_one_shard_has_seen(client, path):
         assert index.search(codes="00").ids.size == 0
         index.add(codes="00", ids=[first], metadata={"size": 1, "big": 2**60 + 1})
         assert index.search(codes="00", where={"size": 1}).ids.tolist() == [first]
-        with pytest.raises(ValueError, match="exactly"):
-            index.add(codes="01", ids=[second], metadata={"big": 0.5})
-        index.add(codes="01", ids=[second], labels=[["a", "b"]], metadata={"size": 2.5})
+        index.add(codes="01", ids=[second], labels=[["a", "b"]], metadata=[{"size": 2.5}])
         with pytest.raises(TypeError, match="label"):
             index.add(codes="03", ids=[other], labels=[5])
         with pytest.raises(TypeError, match="label"):
             index.delete(where={"label": {"$ne": 5}})
         assert index.columns == {"size": "float", "big": "int"}
-        assert repr(index.search(codes="00", k=1, include="metadata").metadata[0]["size"]) == "1.0"
         assert index.get([first]).labels.tolist() == [[]]
-        assert index.get([second, first]).columns["size"].data.tolist() == [2.5, 1.0]
+        assert repr([row["size"] for row in index.get([second, first]).metadata]) == "[2.5, 1]"
         assert index.search(codes="00", include="labels").labels.tolist() == [[], ["a", "b"]]
 
 

@@ -4,6 +4,7 @@ import argparse
 import logging
 import statistics
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,11 +25,39 @@ from tools.bench.timing import (
     significant,
     table,
 )
+from tools.datasets import fashion_mnist, load_npz
 
 BATCH = 1000
 BILLION = 10**9
-FILES, FILE_ROWS, FEATURES = 8, 50_000, 384
+FILES = 8
 THREADS_PER_WORKER = 8  # in the estimate
+WARM_ROWS = 20_000  # enough for two shards to build cells
+
+
+class Costs(NamedTuple):
+    """Of one row: its bytes, and a thread's seconds to ingest it and to search it for a query."""
+
+    size: float
+    ingest: float
+    single: float
+    batch: float
+
+
+def write_files(folder, X, labels):
+    """Parquet with a text id, a label and a vector in each row."""
+    folder.mkdir()
+    columns = (np.array_split(column, FILES) for column in (shuffled_ids(len(X)), labels, X))
+    for number, (ids, kinds, some) in enumerate(zip(*columns, strict=True)):
+        vectors = pa.FixedSizeListArray.from_arrays(some.ravel(), X.shape[1])
+        rows = pa.table({"id": ids, "kind": kinds, "vector": vectors})
+        pq.write_table(rows, folder / f"{number}.parquet", use_dictionary=False)
+    return sorted(folder.iterdir())
+
+
+def ingested(client, path, files, **settings):
+    """A new index of the files, and the seconds that filling and organising it took."""
+    index = ShardedIndex.create(client, path, **settings)
+    return index, once(partial(index.ingest, files, id_column="id", label_column="kind"))
 
 
 def filled(client, path, codes):
@@ -39,85 +68,117 @@ def filled(client, path, codes):
     return index
 
 
-def scaling(one, two, queries):
-    """Threads in one process show how much this machine's second core can give at all."""
-    table(f"{count(len(one))} random 64-bit codes, batch of {BATCH:,}", "One", "Two", "Ratio")
-    compare("Dask workers of one thread", (one, two), queries)
-    with first_shard(one, 1) as single, first_shard(one, 2) as double:
-        compare("Threads of one `HashIndex`", (single, double), queries)
+def compare(name, indexes, turns, **query):
+    """The two take turns, so that both meet the same machine. Medians, at k = 10."""
+    searches = [partial(index.search, **query) for index in indexes]
+    times = [[once(search) for search in searches] for _ in range(turns + 1)][1:]
+    one_and_two(name, *map(statistics.median, zip(*times, strict=True)))
 
 
-def compare(name, indexes, queries):
-    """The two take turns, so that both meet the same machine. Medians of 9, at k = 10."""
-    if not np.array_equal(*(index.search(codes=queries).distances for index in indexes)):
-        raise SystemExit(f"{name}: one and two gave different distances")
-    turns = [[once(partial(index.search, codes=queries)) for index in indexes] for _ in range(9)]
-    alone, together = map(statistics.median, zip(*turns, strict=True))
+def one_and_two(name, alone, together):
     row(name, duration(alone), duration(together), ratio(alone, together))
 
 
-def first_shard(index, threads):
+def first_shard(index, threads=1):
     return HashIndex.open(index.stats()["shards"][0]["path"], readonly=True, threads=threads)
 
 
-def fixed_costs(client, path, queries):
-    """On two shards of 500 rows, where all the time is the call's. Returns that of a search."""
-    with filled(client, path, queries) as index:
-        search = seconds(lambda query: index.search(codes=query), queries, budget=2)
-        upsert = seconds(lambda query: index.upsert(codes=query, ids=[0]), queries, budget=2)
-    table("Fixed cost of a call, two workers", "Time")
-    row("`search`", duration(search))
-    row("`upsert` of one row", duration(upsert))
-    return search
-
-
-def scan_times(index, queries):
+def search_times(index, name, queries):
     """Seconds for a row and a query on one thread, alone and in a batch."""
-    with first_shard(index, 1) as shard:
-        single = seconds(lambda query: shard.search(codes=query), queries, budget=1)
-        batch = seconds(lambda _: shard.search(codes=queries), budget=2)
+    with first_shard(index) as shard:
+        single = seconds(lambda query: shard.search(**{name: query}), queries, budget=1)
+        batch = seconds(lambda _: shard.search(**{name: queries}), budget=1)
         return single / len(shard), batch / len(shard) / len(queries)
-
-
-def ingest_costs(client, folder):
-    """Thread seconds and bytes for a row of Parquet with a text id, a label and a vector."""
-    rng = np.random.default_rng(0)
-    centres = rng.standard_normal((100, FEATURES), np.float32)
-    files = [folder / f"{number}.parquet" for number in range(FILES)]
-    for file, ids in zip(files, np.split(shuffled_ids(FILES * FILE_ROWS), FILES), strict=True):
-        labels = rng.integers(len(centres), size=FILE_ROWS)
-        X = centres[labels] + 3 * rng.standard_normal((FILE_ROWS, FEATURES), np.float32)
-        vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), FEATURES)
-        pq.write_table(
-            pa.table({"id": ids, "kind": labels, "vector": vectors}), file, use_dictionary=False
-        )
-    model = ILH(random_state=0).fit(X[:10_000], labels[:10_000])
-    for name, some in (("warm", files[:4]), ("timed", files)):
-        with ShardedIndex.create(client, folder / name, model) as index:
-            elapsed = once(partial(index.ingest, some, id_column="id", label_column="kind"))
-            size = bytes_per_row(index)
-    return 2 * elapsed / (FILES * FILE_ROWS), size
 
 
 def bytes_per_row(index):
     return index.stats()["file_bytes"] / len(index)
 
 
-def sizing(fixed, single, batch, ingest, size):
-    headings = ("Disk per worker", "Codes per worker", "One query", f"Batch of {BATCH:,}", "Ingest")
-    table(f"Estimate for 1 billion rows: workers of {THREADS_PER_WORKER} threads", *headings)
-    for workers in (2, 4, 16):
-        rows = BILLION / workers
-        share = rows / THREADS_PER_WORKER
-        gigabytes = (f"{significant(rows * each / 1e9)} GB" for each in (size, 8))
-        times = (fixed + share * single, fixed + share * batch * BATCH, share * ingest)
-        row(workers, *gigabytes, *map(duration, times))
+def fixed_costs(client, path, X):
+    """On two shards of 500 rows, where all the time is the call's. Returns that of a search."""
+    with ShardedIndex.create(client, path) as index:
+        index.add(X[:1000])
+        search = seconds(index.search, X[:100], budget=1)
+        upsert = seconds(lambda vector: index.upsert(vector, ids=0), X[:100], budget=1)
+    table("Fixed cost of a call, two workers", "Time")
+    row("`search`", duration(search))
+    row("`upsert` of one row", duration(upsert))
+    return search
+
+
+def sizing(fixed, costs):
+    headings = ("Disk", "Ingest on a thread", "One query", "Each query of a batch")
+    table("Measured cost of a row", *headings)
+    for name, one in costs.items():
+        searches = (f"{significant(time * 1e9)} ns" for time in (one.single, one.batch))
+        row(name, f"{significant(one.size)} bytes", duration(one.ingest), *searches)
+    headings = ("Workers", "Disk per worker", "Ingest", "One query", f"Batch of {BATCH:,}")
+    table(f"Estimate for 1 billion rows, workers of {THREADS_PER_WORKER} threads", *headings)
+    for name, one in costs.items():
+        for workers in (4, 32):
+            rows = BILLION / workers
+            share = rows / THREADS_PER_WORKER
+            alone = share if name.endswith("codes") else rows  # cells give a query one thread
+            times = (
+                share * one.ingest,
+                fixed + alone * one.single,
+                fixed + share * one.batch * BATCH,
+            )
+            row(name, workers, f"{significant(rows * one.size / 1e9)} GB", *map(duration, times))
+
+
+def measure(client, cluster, folder, data, codes):
+    X, Q, queries = data.X, data.Xq[:BATCH], random_codes(BATCH, 64, seed=1)
+    files = write_files(folder / "files", X, data.y)
+    warm = write_files(folder / "warm", X[:WARM_ROWS], data.y[:WARM_ROWS])
+    by_codes, by_vectors = [], []
+    for workers in (1, 2):
+        cluster.scale(workers)
+        client.wait_for_workers(workers)
+        by_codes.append(filled(client, folder / f"codes-{workers}", codes))
+        ingested(client, folder / f"warm-{workers}", warm)
+        by_vectors.append(ingested(client, folder / f"vectors-{workers}", files))
+    by_vectors, times = zip(*by_vectors, strict=True)
+    if not np.array_equal(*(index.search(codes=queries[:50]).distances for index in by_codes)):
+        raise SystemExit("one worker and two gave different Hamming distances")
+
+    vectors, batch = f"{count(len(X))} × {X.shape[1]}", f"batch of {len(Q):,}"
+    table("Dask workers of one thread", "One", "Two", "Ratio")
+    one_and_two(f"{vectors}, ingest", *times)
+    compare(f"{vectors}, {batch}", by_vectors, 5, Q=Q)
+    row("Its recall@10", *(f"{index.evaluate(Q).recall:.3f}" for index in by_vectors), "")
+    compare(f"{vectors}, {batch}, `recall=1`", by_vectors, 3, Q=Q, recall=1)
+    compare(f"{count(len(codes))} random 64-bit codes, {batch}", by_codes, 3, codes=queries)
+    with first_shard(by_codes[0], 1) as single, first_shard(by_codes[0], 2) as double:
+        compare("The same on threads of one `HashIndex`", (single, double), 3, codes=queries)
+    fixed = fixed_costs(client, folder / "small", X)
+
+    model = ILH(random_state=0).fit(X[:5000], data.y[:5000])
+    ingested(client, folder / "warm-codes", warm, model=model)
+    coded, coded_time = ingested(client, folder / "coded", files, model=model)
+    small, small_time = ingested(client, folder / "int8", files, keep_vectors="int8")
+    kinds = {
+        "64-bit codes": (coded, coded_time, search_times(by_codes[0], "codes", queries)),
+        "float32 vectors": (by_vectors[1], times[1], search_times(by_vectors[1], "Q", Q)),
+        "int8 vectors": (small, small_time, search_times(small, "Q", Q)),
+    }
+    costs = {
+        name: Costs(bytes_per_row(index), 2 * elapsed / len(X), *searches)
+        for name, (index, elapsed, searches) in kinds.items()
+    }
+    sizing(fixed, costs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10**7)
-    codes, queries = random_codes(parser.parse_args().rows, 64), random_codes(BATCH, 64, seed=1)
+    parser.add_argument("--data", help="a file from tools.embeddings, in place of Fashion-MNIST")
+    parser.add_argument("--vectors", type=int, default=100_000, help="at most this many of them")
+    parser.add_argument("--codes", type=int, default=10**7)
+    options = parser.parse_args()
+    data = load_npz(options.data) if options.data else fashion_mnist()
+    rows = np.sort(np.random.default_rng(0).permutation(len(data.X))[: options.vectors])
+    data = data._replace(X=data.X[rows].astype(np.float32), y=data.y[rows])
     describe_machine("distributed")
     cluster = LocalCluster(
         n_workers=1,
@@ -128,21 +189,7 @@ def main():
         silence_logs=logging.ERROR,
     )
     with scratch() as folder, cluster, Client(cluster) as client:
-        one = filled(client, folder / "one", codes)
-        cluster.scale(2)
-        client.wait_for_workers(2)
-        two = filled(client, folder / "two", codes)
-        scaling(one, two, queries)
-        fixed = fixed_costs(client, folder / "small", queries)
-        single, batch = scan_times(one, queries)
-        ingest, size = ingest_costs(client, folder)
-        table("Cost of a row with a 64-bit code", "Measured")
-        row("Disk, automatic id", f"{significant(bytes_per_row(two))} bytes")
-        row("Disk, text id of 10 characters and a label", f"{significant(size)} bytes")
-        row("Scan on one thread, one query", f"{significant(single * 1e9)} ns")
-        row("Scan on one thread, each query of a batch", f"{significant(batch * 1e9)} ns")
-        row(f"Ingest on one thread, Parquet with {FEATURES} floats", duration(ingest))
-        sizing(fixed, single, batch, ingest, size)
+        measure(client, cluster, folder, data, random_codes(options.codes, 64))
 
 
 if __name__ == "__main__":
