@@ -22,7 +22,8 @@ _OPERATORS = {
 }
 _CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
 _NO_PLAIN_VALUE = re.compile(r"""(['"]).*\1\s*|[=<>].*|.*(\s(and|or)\s|[&|,;]).*[=<>].*""", re.I)
-_TIME_OF_DAY = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:|$)")
+_LOCAL_DATE = re.compile(r"\d\d?([./-])\d\d?\1\d{4}\b")
 
 
 def parse_ids(texts: Sequence[str], file: str | None, index: Any) -> list[Any]:
@@ -90,7 +91,7 @@ def _condition(text: str, kinds: Mapping[str, str | None], label: str | None, in
         )
     kind, typed, orders = kinds.get(name), _typed(value), sign[0] in "<>"
     is_number = not isinstance(typed, str | bool)
-    if kind == "text" and orders and (is_number or _spells_times_otherwise(index, name, value)):
+    if kind == "text" and orders and (is_number or _misorders_times(index, name, value)):
         raise ValueError(
             f"{name!r} holds text, which is ordered by letters, not as numbers or times; "
             "if that is meant, write the filter as JSON"
@@ -110,13 +111,13 @@ def _renamed(where: Any, alias: dict[str, str]) -> Any:
     return [_renamed(part, alias) for part in where] if isinstance(where, list) else where
 
 
-def _spells_times_otherwise(index: Any, name: str, value: str) -> bool:
-    """Whether `value` has a T before its hour and a column's text has a space, or the reverse."""
-    if name == "label" or not (own := _TIME_OF_DAY.match(value)):
-        return False
-    rows = next(iter(index.batches(1, where={name: {"$exists": True}})), None)
-    stored = rows and _TIME_OF_DAY.match(rows.metadata[0][name])
-    return bool(stored and stored[0][10] != own[0][10])
+def _misorders_times(index: Any, name: str, value: str) -> bool:
+    """Whether `value` is a time, and letters would not order it among a column's text."""
+    if name == "label" or not (own := _ISO_TIME.match(value)):
+        return bool(_LOCAL_DATE.match(value))
+    rows = next(iter(index.batches(1, where={name: {"$gt": ""}})), None)
+    stored = rows and _ISO_TIME.match(rows.metadata[0][name])
+    return bool(rows) and (not stored or {own[1], stored[1]} == {"T", " "})
 
 
 def _typed(text: str) -> Any:

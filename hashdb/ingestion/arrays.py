@@ -112,8 +112,14 @@ def _array_table(arrays: dict[str, Any]) -> Table:
         for start in range(0, len(arrays[names[0]]), size):
             yield {name: arrays[name][start : start + size] for name in names}
 
-    types, heights = {}, {name: len(array) for name, array in arrays.items()}
-    for name, array in arrays.items():  # a matrix of bools counts as one of numbers
-        is_bits = array.ndim > 1 and array.dtype == bool
-        types[name] = pa.list_(pa.uint8()) if is_bits else to_arrow(array[:1]).type
+    types = {name: _type(array) for name, array in arrays.items()}
+    heights = {name: len(array) for name, array in arrays.items()}
     return typed_table(types, read, heights=heights, is_archive=True)
+
+
+def _type(array: Any) -> pa.DataType:
+    try:  # a matrix of bools counts as one of numbers
+        is_bits = array.ndim > 1 and array.dtype == bool
+        return pa.list_(pa.uint8()) if is_bits else to_arrow(array[:1]).type
+    except pa.ArrowException:  # an unknown type is refused only if its column is read
+        return pa.opaque(pa.null(), str(array.dtype), "NumPy")

@@ -103,17 +103,15 @@ def build(
     require_free(Path(path).expanduser().resolve())
     with read_files(files, progress=progress, **options) as data:
         first = _first_source(data)
-        saved = exported_settings(first)
-        if model is None and n_bits is None and keep_vectors is not False:
-            metric = metric or _stated_metric(first)
-        if keep_vectors is not False:
-            metric = metric or saved.get("metric")
+        saved, wants_codes = exported_settings(first), model is not None or n_bits is not None
+        if metric is None and keep_vectors is not False:
+            metric = saved.get("metric") or (None if wants_codes else _stated_metric(first))
         if keep_vectors is None and first.n_features and (first.code_bytes or saved):
             keep_vectors = saved.get("keep_vectors", True)
-        labelled = any(source.kinds.label not in (None, "gaps") for source in data.sources)
-        untrained = first.is_export and not first.code_bytes and (model, n_bits) == (None, None)
-        asks = labelled or first.code_bytes or model is not None or n_bits is not None
-        metric = default_metric(metric, keep_vectors, bool(asks) and not untrained)
+        had_no_model = first.is_export and not first.code_bytes and not wants_codes
+        has_labels = any(source.kinds.label not in (None, "gaps") for source in data.sources)
+        wants_codes |= bool(first.code_bytes) or (has_labels and not had_no_model)
+        metric = default_metric(metric, keep_vectors, wants_codes)
         first_header(None, DEFAULT_BITS, keep_vectors, metric)  # refuses bad settings early
         ready_made = not first.n_features or data.options.codes or data.options.code_column
         if model is None:
@@ -127,7 +125,7 @@ def build(
                 ready_made = ready_made or code_bytes(n_bits or 0) == first.code_bytes
         if model is None and first.code_bytes and (ready_made or n_bits is None):
             n_bits = n_bits or saved.get("n_bits") or 8 * first.code_bytes
-        elif needs_fit(model) and not (untrained and metric != HAMMING):
+        elif needs_fit(model) and (metric == HAMMING or not had_no_model):
             model = train(data, model, n_bits, sample, progress)
         settings: Any = {"n_bits": n_bits, "metric": metric, "keep_vectors": keep_vectors}
         with HashIndex.creating(path, model, **settings) as index:

@@ -26,13 +26,14 @@ _PATTERNS = {
     "float": r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)"
     r"|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)",
     "time": r"\d{4}-[01]\d-[0-3]\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d(:?\d\d){0,2})?)?",
-    "nested": r"""(?s:\[\s*(([-'"\d\[{.]|(?i:true|false|null|none)).*)?\]|\{\s*(['"].*)?\})""",
+    "nested": r"""(?s:\[\s*(([-'"\d\[{.]|np\.|(?i:true|false|null|none)).*)?\]|\{\s*(['"].*)?\})""",
     "word": r"[A-Za-z_+\-]*[A-Za-z_]",
     "code": r"[\w+\-]*\w",
     "text": "(?s:.*)",
 }
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d[\d.e+\-]*+|True|False"""
 _SPACED_LIST = re.compile(rf"\[\s*({_ITEM})(\s+({_ITEM}))*\s*\]")
+_NUMPY_SCALAR = re.compile(rf"\bnp\.\w+\(({_ITEM})\)")
 _GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", r"\N")
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
 
@@ -184,7 +185,7 @@ def _parsed(name: str, cells: pa.Array, kind: str, table: Table) -> list[Any]:
             if _SPACED_LIST.fullmatch(text):  # NumPy's way, where Python would join 'a' 'b'
                 return list(map(ast.literal_eval, re.findall(_ITEM, text)))
             if text[0] in "[{":
-                return json.loads(json.dumps(ast.literal_eval(text)))
+                return json.loads(json.dumps(ast.literal_eval(_NUMPY_SCALAR.sub(r"\1", text))))
         return cell.removeprefix("'") if table.escaped else text if kind == "labels" else cell
 
     values: list[Any] = []

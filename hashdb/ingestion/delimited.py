@@ -72,12 +72,13 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
     )
     keeps_blanks = side == LABEL and len(names) == 1
 
+    # Only all its cells together show that a row is blank, but few files have such a row.
+    blanks = ((end + separator * (len(names) - 1)).encode() for end in "\r\n")
+    whole = any(content.find(blank, max(start - 1, 0)) >= 0 for blank in blanks)
+    parse: dict[str, Any] = {"delimiter": separator, "quote_char": quotes and '"'}
+    parse["ignore_empty_lines"] = not keeps_blanks
+
     def read(wanted: list[str], size: int) -> Chunks:
-        # Only all its cells together show that a row is blank, but few files have such a row.
-        blanks = (end + separator * (len(names) - 1) for end in "\r\n")
-        whole = any(content.find(blank.encode(), max(start - 1, 0)) >= 0 for blank in blanks)
-        parse: dict[str, Any] = {"delimiter": separator, "quote_char": quotes and '"'}
-        parse["ignore_empty_lines"] = not keeps_blanks
         for block in _blocks(content, start, names, names if whole else wanted, parse):
             if whole and not keeps_blanks and all(column.null_count for column in block.columns):
                 block = block.filter(reduce(pc.or_, map(pc.is_valid, block.columns)))
@@ -159,11 +160,10 @@ def _has_quoting(content: mmap, start: int, separator: bytes, known: bool) -> bo
         return False
     if not lines_are_rows and (place := first_stray(rb'[^"]')) == len(content):
         return True
+    other = f", or {argument('quotes', True)} if the cell spans lines" if lines_are_rows else ""
     raise ValueError(
         f'line {_line(content, place)} has a quote that does not close with its cell; write " as '
-        f'"" inside a quoted cell, or pass {argument("quotes", False)} if quotes are plain text'
-        + f", or {argument('quotes', True)} if the cell spans lines"
-        * bool(lines_are_rows)
+        f'"" inside a quoted cell, or pass {argument("quotes", False)} if it is plain text{other}'
     )
 
 

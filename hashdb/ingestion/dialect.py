@@ -45,8 +45,8 @@ def count_titles(rows: list[Row]) -> int:
     width = mode(map(len, rows))
     above = list(takewhile(lambda row: not _holds_data(row), rows))
     if len(above) == len(rows):  # in a table of text, only a lone cell can be told from a header
-        titles = takewhile(lambda row: _filled(row) == 1 < width and row[0], rows[:-1])
-        return len(list(titles))
+        is_title = [_filled(row) == 1 < width and bool(row[0]) for row in rows]
+        return 0 if all(is_title) else is_title.index(False)
     # A spreadsheet pads its title to the table's width, so the fullest row is the header.
     names = [
         n
@@ -54,8 +54,8 @@ def count_titles(rows: list[Row]) -> int:
         if (len(row) > 1 or width == 1) and not any(map(_is_data, row))
     ]
     if counts_from(rows[len(above)]) == 0 or not names:
-        lone = [_filled(row) == 1 < width or n in names for n, row in enumerate(above)]
-        return len(above) if any(lone) and (names or all(lone)) else 0
+        lone = [_filled(row) == 1 < width and not any(map(_is_data, row)) for row in above]
+        return len(above) if names or all(lone) else 0
     return max(names, key=lambda n: _filled(above[n]))
 
 

@@ -1,4 +1,4 @@
-"""Input files: their format, and their plain bytes at a path that is safe to hand to a library."""
+"""Input files: their format, their identity, and their bytes unpacked."""
 
 import bz2
 import gzip

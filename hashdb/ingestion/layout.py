@@ -57,13 +57,9 @@ def choose_layout(table: Table, options: ReadOptions, purpose: Purpose) -> Layou
     is_export = table.is_export
     usual = {} if table.is_archive or is_export else options.usual
     roles = _named_roles(table, options)
-    patterns = usual.get("ignore", ())
-    free = [name for name in table.shapes if name not in roles]
-    free = [
-        name
-        for name in free
-        if not any(name.lower() == p.lower() or fnmatchcase(name, p) for p in patterns)
-    ]
+    ignored = {p.lower() for p in usual.get("ignore", ())}
+    free = [name for name in table.shapes if name not in roles and name.lower() not in ignored]
+    free = [n for n in free if not any(fnmatchcase(n, p) for p in usual.get("ignore", ()))]
 
     def claim(role: str, *words: str) -> str | None:
         found = [name for name in roles if roles[name] == role]
@@ -80,6 +76,7 @@ def choose_layout(table: Table, options: ReadOptions, purpose: Purpose) -> Layou
     after_code = list(table.shapes)[list(table.shapes).index(CODE) :] if is_export else []
     document = claim(DOCUMENT, *{DOCUMENT} & set(after_code))  # metadata stands before the code
     vector = [name for name in roles if roles[name] == VECTOR]
+    usual = {} if wants_codes and code is None else usual  # what is left holds codes
     features = list(usual.get("features", ()))
     if not vector and features and set(features) <= set(free) and not is_unnamed(features[0]):
         vector = features
@@ -94,9 +91,7 @@ def choose_layout(table: Table, options: ReadOptions, purpose: Purpose) -> Layou
     elif not vector and wants_codes and code is None:
         code = free[0] if len(free) == 1 else _list_column(table, free, purpose)
         if code is None:
-            raise ValueError(
-                f"choose the codes among {listed(free)} with {argument('code_column')}"
-            )
+            raise ValueError(f"name the codes, of {listed(free)}, with {argument('code_column')}")
     elif not vector and not is_export:
         vector = as_list(_list_column(table, free, purpose) or ())
         vector = vector or ([] if code else _number_columns(table, free))

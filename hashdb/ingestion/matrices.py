@@ -102,6 +102,9 @@ def _numbers(name: str, cells: pa.Array) -> np.ndarray:
     _refuse_gaps(name, cells)
     if not pa.types.is_primitive(cells.type) or pa.types.is_temporal(cells.type):
         if is_text(cells.type):
+            with suppress(pa.ArrowInvalid):  # most files need no trimming, which is a pass more
+                cells[:2].cast(pa.float32())
+                return cells.cast(pa.float32()).to_numpy()
             cells = pc.ascii_trim(cells, " \t\r\n\"'")
         try:
             cells = cells.cast(pa.float32())

@@ -77,9 +77,8 @@ def _common_type(before: pa.DataType, values: list[Any]) -> pa.DataType:
         type = pa.unify_schemas([pa.schema({"": t}) for t in (before, cells.type)]).field(0).type
         # Unifying would give a dict the keys of others, and Parquet has no dict without keys.
         fits = "struct<>" not in str(type) and ("struct" not in str(before) or type == before)
-        if fits and (
-            type == pa.float64() or to_json(to_python(cells.cast(type))) == to_json(values)
-        ):
+        is_float = type == pa.float64() and not any(isinstance(x, bool) for x in values)
+        if fits and (is_float or to_json(to_python(cells.cast(type))) == to_json(values)):
             return type
     return pa.json_()
 

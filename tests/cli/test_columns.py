@@ -63,8 +63,9 @@ def test_filters_reach_times_lists_and_dicts(run, suffix):
 
 def test_times_stored_as_text_are_not_compared_with_another_spelling(run):
     with HashIndex.create("index", n_bits=8) as index:
-        index.add(codes=["00"], metadata={"at": ["2024-03-02 12:00:00"]})
-    assert "ordered by letters" in run.error("delete index --where 'at<2024-03-02T00:00:00'")
+        index.add(codes=["00"], metadata={"at": ["2024-03-02 12:00:00"], "on": ["01/12/2024"]})
+    for condition in ("at<2024-03-02T00:00:00", "on<2024-03-02", "on<02/03/2024"):
+        assert "ordered by letters" in run.error(f"delete index --where '{condition}'")
     assert run.json("get index --where 'at<2024-03-02 00:00:00'") == []
 
 
@@ -81,13 +82,16 @@ def test_labels_go_by_their_columns_name_too(run, shop):
         assert [row["id"] for row in run.json(f"get shop --where {where}")] == expected
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "b.csv", "bare.csv", "a.jsonl", "a.list"])
+@pytest.mark.parametrize(
+    "name", ["a.parquet", "a.csv", "b.csv", "bare.csv", "c.csv", "a.jsonl", "a.list"]
+)
 def test_a_file_of_ids(run, shop, name):
     rows = shop.rows.loc[[7, 8], ["sku", "price"]]
     rows.to_parquet("a.parquet")
     rows.to_csv("a.csv", index=False)
     rows.to_json("a.jsonl", orient="records", lines=True)
     Path("b.csv").write_text("gone\n007\n008\n")
+    Path("c.csv").write_text("sku,\n007,\n008,\n")
     Path("bare.csv").write_text("007\n\n008\n")
     Path("a.list").write_text("007\n008\n")
     run(f"delete shop --ids-file {name}")

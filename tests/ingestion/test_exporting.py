@@ -77,6 +77,7 @@ RICH = {
     "shapes": [{"a": 1}, {"b": None}, {}],
     "marks": [{"$date": "2024-03-01"}, {"$$x": "Infinity", "y": -np.inf}, ["2024-03-01"]],
     "mixed": [7, "7", True],
+    "truth": [0.5, True, None],
     "more": ["n/a", NOON, 0.5],
     "iso": ["2024-03-01", "2024-03-02", "2024-03-03"],
     "document": ["a.pdf", "b.pdf", None],

@@ -238,6 +238,7 @@ def test_ready_made_codes(name):
         ("a.csv", "a,b,target\n0.5,0.2,1\n", "is its column 'target' part of the vector?"),
         ("a.csv", 'n,a,b\nx,1,2\n"y,1,2\nz,1,2\n', "quote"),
         ("a.csv", 'n,a,b\n"x,1,2\n"y",1,2\nz,1,2\n', "quote"),
+        ("a.csv", "0.5\n1,2,3\n4,5,6\n", "found no vector"),
         ("a.csv", "a,a\n1,2\n", "2 of its columns are called 'a'"),
         ("a.csv", "a,b\n", "a header and no rows"),
         ("a.csv", "name\nx\n", "found no vector"),

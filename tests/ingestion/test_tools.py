@@ -95,6 +95,12 @@ def test_dates_stay_dates_and_text_column_keeps_them_as_text():
     assert read("a.csv", text_column="day")[1][0] == {"day": "2024-03-01"}
 
 
+def test_lists_of_numpys_scalars():
+    rows = {"tags": [list(np.array(["a", "b"]))], "n": [list(np.arange(2))], "embedding": [X[0]]}
+    pd.DataFrame(rows).to_csv("a.csv", index=False)
+    assert read("a.csv")[1] == [{"tags": ["a", "b"], "n": [0, 1]}]
+
+
 def test_an_unknown_type_names_its_column():
     LISTS.assign(took=timedelta(1)).to_parquet("a.parquet")
     with pytest.raises(InputError, match=r"column 'took'.*duration.*ignore_column='took'"):
@@ -216,6 +222,7 @@ def test_hdf5_groups_and_labels_of_any_length():
     h5py = pytest.importorskip("h5py")
     with h5py.File("a.h5", "w") as file:
         file["data/embeddings"], file["data/ids"] = X[:3], FIELDS.id[:3].tolist()
+        file["notes/phase"] = np.zeros(9, complex)
         labels = file.create_dataset("data/labels", (3,), h5py.vlen_dtype(np.int32))
         labels[0], labels[2] = [4, 5], [6]
     vectors, records = read("a.h5")
