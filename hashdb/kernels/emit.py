@@ -18,7 +18,8 @@ WORD, HALF_WORD = ir.IntType(64), ir.IntType(32)
 PLANE = ir.VectorType(WORD, TILE_BYTES // 8)
 ZERO = ir.Constant(PLANE, None)
 
-_GROUP_LEVEL = 4  # planes are added in groups of 2**4
+_GROUP_LEVEL = 4
+GROUP_PLANES = 1 << _GROUP_LEVEL  # how many planes are added at a time
 # Truth tables for AVX-512's three-input logic instruction.
 _PARITY, _MAJORITY, _CARRY_FROM_SUM = 0x96, 0xE8, 0xD4
 
@@ -125,11 +126,20 @@ class Counters:
         with self._high() as loop:
             store_plane(builder, start(loop.index), plane_address(builder, digits, loop.index))
 
-    def add_twice(self, plane: Callable[[Any], Any], count: Any) -> None:
-        """Add 2 for each 1 in `plane(0)` to `plane(count - 1)`, by a tree of carry-save adders."""
+    def add_twice(
+        self,
+        plane: Callable[[Any], Any],
+        count: Any,
+        before_group: Callable[[Any, Any], None] = lambda first, stop: None,
+    ) -> None:
+        """Add 2 for each 1 in `plane(0)` to `plane(count - 1)`, by a tree of carry-save adders.
+
+        `before_group(first, stop)` is emitted before each whole group of planes.
+        """
         builder = self._builder
         with cgutils.for_range(builder, builder.lshr(count, WORD(_GROUP_LEVEL))) as group:
             first = builder.shl(group.index, WORD(_GROUP_LEVEL))
+            before_group(first, builder.add(first, WORD(GROUP_PLANES)))
             self._carry_into(_GROUP_LEVEL + 1, self._add_group(plane, _GROUP_LEVEL, first))
         # The planes left over form at most one group of 8, 4, 2 and 1. Each leaves a carry.
         carries = [cgutils.alloca_once_value(builder, ZERO) for _ in range(_GROUP_LEVEL)]

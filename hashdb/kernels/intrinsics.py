@@ -73,8 +73,8 @@ def copy_bytes(_: Any, source: Any, target: Any, n_bytes: Any) -> Any:
     """Copy between two addresses. The ranges must not overlap."""
 
     def emit(builder: Any, source: Any, target: Any, n_bytes: Any) -> Any:
-        places = (builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source))
-        cgutils.raw_memcpy(builder, *places, n_bytes, 1)
+        into, out_of = (builder.inttoptr(place, cgutils.voidptr_t) for place in (target, source))
+        cgutils.raw_memcpy(builder, into, out_of, n_bytes, 1)
         return target
 
     return on_integers(emit, 3)

@@ -140,9 +140,8 @@ def verify_zones(view: View, span: Span) -> None:
     for start in range(span.first, span.stop, 8 * BLOCK_ROWS):
         stop = min(start + 8 * BLOCK_ROWS, span.stop)
         halves = as_words(read_code_range(view, start, stop)).view(np.uint32).T
-        expected += rows_digest(
-            [*halves[: parts(header.n_bits, 32)], np.arange(start, stop, 1, "u4")]
-        )
+        numbers = np.arange(start, stop, dtype=np.uint32)
+        expected += rows_digest([*halves[: parts(header.n_bits, 32)], numbers])
     found: Counter[tuple[int, int]] = Counter()
     for number in range(header.series[span.name].n_blocks):
         block = view.block(span.name, number) or b""
@@ -168,7 +167,8 @@ def _next_series(header: Header, thorough: bool, allowance: int) -> range | None
         if len(gap) >= max(step, 2 * header.zones_tried) and most >= step:
             if len(gap) > most and most < _rows_of(_SMALL_WRITE_BITS, header):
                 return None  # the next write can make a larger series
-            new, sizes, start = min(len(gap), most), (), gap.start
+            sizes: tuple[int, ...] = ()
+            new, start = min(len(gap), most), gap.start
             for span in reversed(spans(header)):  # those that lead up to the gap may merge with it
                 if span.stop == start:
                     sizes, start = (span.n_rows, *sizes), span.first

@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from hashdb.kernels.emit import (
+    GROUP_PLANES,
     PLANE,
     WORD,
     ZERO,
@@ -75,8 +76,8 @@ def _first_close_tile(builder: Any, *arguments: Any) -> Any:
         lanes = builder.icmp_unsigned("!=", plane, ZERO)
         return cgutils.is_not_null(builder, builder.bitcast(lanes, ir.IntType(PLANE.count)))
 
-    def score(tile: Any) -> Counters:
-        zeros = plane_address(builder, tile, n_bits)
+    def add_scores(tile: Any) -> Counters:
+        zeros, later = plane_address(builder, tile, n_bits), builder.add(tile, ahead)
 
         def start(index: Any) -> Any:
             return load_plane(builder, plane_address(builder, zeros, index))
@@ -84,8 +85,15 @@ def _first_close_tile(builder: Any, *arguments: Any) -> Any:
         def plane(index: Any) -> Any:
             return load_plane(builder, builder.add(tile, load_word(builder, offsets, index)))
 
+        def prefetch(first: Any, stop: Any) -> None:
+            stop = builder.select(builder.icmp_signed("<", stop, n_fetched), stop, n_fetched)
+            with cgutils.for_range(builder, stop, start=first) as line:
+                prefetch_line(builder, builder.add(later, load_word(builder, fetched, line.index)))
+
+        # Prefetching a long list at once would stall the additions, so it is spread among them.
+        prefetch(builder.and_(n_offsets, WORD(-GROUP_PLANES)), n_fetched)
         scores = Counters(builder, start, digits, n_digits, _REGISTER_DIGITS)
-        scores.add_twice(plane, n_offsets)
+        scores.add_twice(plane, n_offsets, prefetch)
         return scores
 
     tile_bytes = builder.mul(builder.add(n_bits, n_digits), WORD(TILE_BYTES))
@@ -95,10 +103,7 @@ def _first_close_tile(builder: Any, *arguments: Any) -> Any:
         with builder.if_then(cgutils.is_not_null(builder, allowed)):
             builder.store(load_plane(builder, plane_address(builder, allowed, loop.index)), wanted)
         with builder.if_then(any_set(builder.load(wanted)), likely=True):
-            later = builder.add(tile, ahead)
-            with cgutils.for_range(builder, n_fetched) as line:
-                prefetch_line(builder, builder.add(later, load_word(builder, fetched, line.index)))
-            scores, comparison = score(tile), AtLeast(builder, least, compared_digits)
+            scores, comparison = add_scores(tile), AtLeast(builder, least, compared_digits)
             scores.digit_by_digit(comparison.take)
             close = builder.and_(comparison.marks(invert), builder.load(wanted))
             with builder.if_then(any_set(close), likely=False):
