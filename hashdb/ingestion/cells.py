@@ -179,7 +179,7 @@ def _parsed(name: str, cells: pa.Array, kind: str, table: Table) -> list[Any]:
         if kind == "time" or (kind == "mixed" and re.fullmatch(_PATTERNS["time"], text)):
             return parse_time(text)
         if text[0] in "[{" or (text[0] not in "'\"" and (table.escaped or kind == "labels")):
-            with suppress(ValueError, RecursionError):
+            with suppress(ValueError):
                 return untagged(json.loads(text)) if table.is_export else json.loads(text)
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if _SPACED_LIST.fullmatch(text):  # NumPy's way, where Python would join 'a' 'b'

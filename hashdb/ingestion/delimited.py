@@ -61,6 +61,10 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
     if header and not rest and not side:
         raise ValueError("it has a header and no rows")
     rows = rest if header else [first, *rest]
+    if rows and dialect.cuts_a_list(rows[0]):
+        raise ValueError("its lists of numbers hold the separator; write each inside quotes")
+    if rest and len(rest[0]) != len(first):
+        raise _misfit(ends[titles + 2], len(first), len(rest[0]))
     cells = [re.sub(r"^# (?=\S+$)", "", cell.strip()) if header else "" for cell in first]
     if is_export := header and CODE in first:
         cells = [cell.removeprefix("'") for cell in first]
@@ -73,8 +77,8 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
     keeps_blanks = side == LABEL and len(names) == 1
 
     # Only all its cells together show that a row is blank, but few files have such a row.
-    blanks = ((end + separator * (len(names) - 1)).encode() for end in "\r\n")
-    whole = any(content.find(blank, max(start - 1, 0)) >= 0 for blank in blanks)
+    blanks = [end + separator.join([cell] * len(names)) for end in "\r\n" for cell in ("", '""')]
+    whole = any(content.find(blank.encode(), max(start - 1, 0)) >= 0 for blank in blanks)
     parse: dict[str, Any] = {"delimiter": separator, "quote_char": quotes and '"'}
     parse["ignore_empty_lines"] = not keeps_blanks
 
@@ -125,15 +129,17 @@ def _blocks(content: mmap, start: int, names: list[str], wanted: list[str], pars
                 strings_can_be_null=True,
             ),
         )
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
         if not misfits:
-            raise
+            raise ValueError(f"a row is longer than {_BLOCK_BYTES >> 20} MiB ({error})") from None
         text = re.escape(misfits[0].text.encode())
         found = re.compile(rb"(?<![^\r\n])%b(?![^\r\n])" % text).search(content, start)
-        raise ValueError(
-            f"line {_line(content, found.start() if found else start)} does not have the table's "
-            f"{len(names)} cells, but {misfits[0].actual_columns}"
-        ) from None
+        line = _line(content, found.start() if found else start)
+        raise _misfit(line, len(names), misfits[0].actual_columns) from None
+
+
+def _misfit(line: int, expected: int, found: int) -> ValueError:
+    return ValueError(f"line {line} does not have the table's {expected} cells, but {found}")
 
 
 def _has_quoting(content: mmap, start: int, separator: bytes, known: bool) -> bool:

@@ -12,11 +12,12 @@ from hashdb.ingestion.table import Shape
 
 Row = list[str]
 
-NUMBER = re.compile(r"\s*[-+]?((\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
+NUMBER = re.compile(r"\s*[-+]?((\d++[.,]?\d*+|\.\d+)(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 _LIST = re.compile(
     r"\s*((array\(|tensor\()?(\[|[({](?=.*,))\s*(np\.\w+\()?[-+]?(\.?\d|nan|inf)[^'\"]*[\])}]"
-    r"|[-+]?\d\.\d[\d.eE+\-]*([ ,]+[-+]?\d\.\d[\d.eE+\-]*){2,})\s*"
+    r"|[-+]?\d\.\d[\d.eE+\-]*+([ ,]++[-+]?\d\.\d[\d.eE+\-]*+){2,}+)\s*"
 )
+_LIST_START = re.compile(r"\s*\[\s*[-+]?[\d.][\d.eE+\-]*\s*")
 _CODE = re.compile(r"\s*(0x)?([0-9a-f]{2}){8,}\s*", re.IGNORECASE)
 _CLEAR_DECIMAL = re.compile(r"\s*-?(?:0([.,])\d+|\d+([.,])(?:\d\d?|\d{4,}))(?:[eE][-+]?\d+)?\s*")
 
@@ -33,8 +34,7 @@ def find_separator(lines: list[str]) -> str:
             return False, -1, 0
         if width == 1:  # there 1,2 is two numbers, not one
             data = [cell for cell in data if not NUMBER.fullmatch(cell)]
-        cuts_a_list = any(cell.count("[") > cell.count("]") for cell in usual[-1])
-        alike = len(usual) == len(rows) and width > 1 and not cuts_a_list
+        alike = len(usual) == len(rows) and width > 1 and not cuts_a_list(usual[-1])
         return alike, sum(len(cell) + 1 for cell in data), width
 
     return max(",;\t| ", key=merit)
@@ -67,12 +67,14 @@ def is_header(first: Row, below: list[Shape]) -> bool:
     words = [cell for cell, shape in pairs if shape != "other" and not _is_data(cell)]
     numbers = [shape for cell, shape in pairs if _is_data(cell)]
     start, has_fractions = counts_from(first), "number" in numbers
+    whole = [int(cell) for cell in first if cell.strip().isdecimal() and len(cell) < 10]
+    is_rising = whole == sorted(set(whole))
     if start == 0 and (has_fractions or len(numbers) < len(first) or len(numbers) > 8):
         return True  # pandas names columns 0, 1, 2 and so on
     if any(map(str.strip, words)):
         doubt = f"has both numbers and {brief(max(words, key=len))}, which may be a bad cell"
-    elif start == 0 or (start is not None and has_fractions and len(numbers) > 2):
-        doubt = f"counts {start}, {start + 1} and so on, which may be names or values"
+    elif start == 0 or (has_fractions and len(whole) == len(numbers) > 2 and is_rising):
+        doubt = f"counts {whole[0]}, {whole[1]} and so on, which may be names or values"
     else:
         return False
     raise ValueError(
@@ -81,10 +83,15 @@ def is_header(first: Row, below: list[Shape]) -> bool:
     )
 
 
+def cuts_a_list(row: Row) -> bool:
+    """Whether a list of numbers stands without quotes, so that the separator has cut it up."""
+    return any(map(_LIST_START.fullmatch, row))
+
+
 def counts_from(row: Row) -> int | None:
     """The first of the row's numbers, if it has several and each is one more than the last."""
     cells = [cell.strip() for cell in row if _is_data(cell)]
-    if len(cells) < 2 or not cells[0].isdecimal():
+    if len(cells) < 2 or not cells[0].isdecimal() or len(cells[0]) > 9:
         return None
     start = int(cells[0])
     return start if cells == [str(start + n) for n in range(len(cells))] else None

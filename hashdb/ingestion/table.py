@@ -1,5 +1,6 @@
 """What every file reader gives: named columns, read in chunks of rows, or a named fault."""
 
+import csv
 import zlib
 from collections.abc import Callable, Collection, Generator, Iterator
 from compression.zstd import ZstdError
@@ -88,5 +89,5 @@ def naming(name: str, first_row: int = 0) -> Iterator[None]:
         raise InputError(f"{name}: it is damaged or of another format ({error})") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError, csv.Error) as error:
         raise InputError(f"{name}: {error}") from None
