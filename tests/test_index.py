@@ -47,7 +47,7 @@ import sys
 from hashdb import HashIndex
 with HashIndex.open(sys.argv[1], readonly=True) as index:
     print(index.search(index.get([7]).vectors[0], k=3).ids.tolist())
-print(sorted({"sklearn", "dask", "duckdb", "pandas"} & sys.modules.keys()))
+print(sorted({"sklearn", "dask", "pyarrow", "pandas"} & sys.modules.keys()))
 """
     output = subprocess.check_output([sys.executable, "-c", program, index.path], text=True)
     assert output.splitlines() == [str(index.search(STORED[7], k=3).ids.tolist()), "[]"]

@@ -164,7 +164,9 @@ def test_reencode_guesses_no_ids(run, shop):
 def test_upkeep_keeps_the_rows(run, shop):
     run("delete shop --where 'price>=10'")
     rows = run.json("get shop --limit 99")
-    assert run.json("optimize shop") == {"reclaimed": 280}
+    waiting = shop.index.stats()["deleted_rows"]
+    assert run.json("optimize shop") == {"reclaimed": waiting}
+    assert shop.index.stats()["deleted_rows"] == 0
     sizes = run.json("vacuum shop")
     assert sizes["file_bytes"] == Path("shop/data.mdb").stat().st_size < sizes["bytes_before"]
     run("backup shop copy")

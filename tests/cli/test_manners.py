@@ -27,7 +27,7 @@ MARKUP = "<script>alert(1)</script>"
         ("ingest nowhere items.parquet", "'hashdb build' or 'hashdb create'"),
         ("build shop items.parquet", "already exists"),
         ("build new missing.npy", "missing.npy: no such file"),
-        ("build new .", "is a folder"),
+        ("build new shop", "is a folder with no Parquet files"),
         ("build new -", "--format"),
         ("build new items.parquet --id-column name", "no column 'name', only sku"),
         ("build new items.parquet --model items.parquet", "not a hashdb model"),
@@ -129,7 +129,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "hashdb", "search", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
     assert "Usage: hashdb search" in result.stdout
-    assert not re.search(r"numpy|pyarrow|duckdb|tqdm|dask", result.stderr)
+    assert not re.search(r"numpy|pyarrow|msgspec|tqdm|dask", result.stderr)
 
 
 def test_progress_on_a_terminal_and_silence_on_a_closed_pipe(shop):
@@ -151,6 +151,6 @@ def test_the_manual_has_every_command_and_option(name):
     manual = "".join(
         (ROOT / "docs" / page).read_text("utf-8") for page in ("command.md", "ingestion.md")
     )
-    assert f"hashdb {name} " in manual
+    assert re.search(rf"hashdb {name}\b", manual)
     for option in main.commands[name].params:
         assert not option.opts[0].startswith("-") or re.search(rf"{option.opts[0]}\b(?!-)", manual)
