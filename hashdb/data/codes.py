@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.arguments import as_column, brief
+from hashdb.errors import argument
 
 MAX_BITS = 4096
 _CHUNK_BITS = 1 << 24
@@ -46,11 +47,11 @@ def as_keys(codes: np.ndarray) -> np.ndarray:
 def parse_codes(codes: Any, n_bits: int, unpruned_bits: int = 0) -> tuple[np.ndarray, bool]:
     """Return users' codes as a 2-D uint8 array, and whether they gave a single code.
 
-    Takes uint8 arrays, lists of byte values, hex text, bytes, and big-endian uint64.
-    `check_codes` checks the width.
+    Takes uint8 arrays, lists of byte values, hex text, bytes, a bool for each bit, and integers
+    of 64 bits, signed or not, which are read big-endian. `check_codes` checks the width.
     """
     if type(codes) is not np.ndarray or codes.dtype != np.uint8:
-        codes = _as_bytes(codes, code_bytes(n_bits), code_bytes(unpruned_bits))
+        codes = _as_bytes(codes, n_bits, unpruned_bits)
     if codes.ndim == 1:
         return codes[None], True
     if codes.ndim != 2:
@@ -73,50 +74,73 @@ def check_codes(codes: np.ndarray, n_bits: int, rows: np.ndarray | None = None) 
         )
 
 
-def _as_bytes(codes: Any, width: int, unpruned_width: int) -> np.ndarray:
-    if type(codes) is int:
-        raise TypeError(f"the code {brief(codes)} is a plain int; pass np.uint64 or hex text")
+def _as_bytes(codes: Any, n_bits: int, unpruned_bits: int) -> np.ndarray:
+    width, unpruned_width = code_bytes(n_bits), code_bytes(unpruned_bits)
     if isinstance(codes, str | bytes | bytearray | memoryview):
         return np.frombuffer(_one_code(codes), np.uint8)
-    if isinstance(codes, np.uint64):
-        return _from_words(np.array([codes]), width)[0]
+    if type(codes) is int or isinstance(codes, np.uint64 | np.int64):
+        return _from_words(_as_words([int(codes)]), width)[0]
     if isinstance(codes, np.ndarray) and codes.dtype.kind == "S" and codes.ndim == 1:
         return np.ascontiguousarray(codes).view(np.uint8).reshape(len(codes), codes.itemsize)
     array = as_column("codes", codes)
     if len(array) == 0 and array.ndim == 1:
         return np.empty((0, width), np.uint8)
-    if array.dtype == object and array.ndim == 1:
-        if isinstance(array[0], str | bytes | bytearray):
-            return _from_strings([_one_code(code) for code in array])
-        if all(type(code) is int for code in array) and max(array) > 255:
-            raise ValueError(
-                f"codes hold {brief(max(array))}, which is not a byte; pass 64-bit hashes as "
-                "np.array(hashes, np.uint64)"
-            )
-        try:
-            array = np.array(array.tolist())
-        except ValueError:
-            raise ValueError("codes differ in length; every code needs the same width") from None
-        if array.dtype == np.int64 and array.size and array.min() >= 0 and array.max() < 256:
-            return array.astype(np.uint8)
+    is_listed = array.dtype == object and array.ndim == 1
+    if is_listed and isinstance(array[0], str | bytes | bytearray):
+        return _from_strings([_one_code(code) for code in array])
+    if is_listed:
+        array = _from_lists(array.tolist())
     if array.dtype == np.uint8:
         return array
-    if array.dtype.kind == "u" and array.itemsize == 8 and array.ndim <= 2:
+    if array.dtype == bool:
+        if array.shape[-1] not in (n_bits, unpruned_bits):
+            raise ValueError(f"codes have {array.shape[-1]} bools each, but {n_bits} bits are due")
+        return np.packbits(array, axis=-1)
+    is_wide = array.dtype.kind in "iu" and array.itemsize == 8 and array.ndim <= 2
+    could_be_parts = array.shape[-1] in (width, unpruned_width, n_bits) or n_bits % 64
+    if is_wide and array.dtype.kind == "i" and could_be_parts and array.size:
+        # Small numbers, as many as a code has bytes or bits, are those and not tiny hashes.
+        low, high = array.min(), array.max()
+        if low >= 0 and high < 256:
+            if is_listed:
+                return array.astype(np.uint8)
+            is_wide = False
+        elif low >= -128 and high < 128:
+            array, is_wide = array.astype(np.int8), False
+    if is_wide:
         if array.ndim == 1 and width <= 8 < array.nbytes == unpruned_width:
             raise ValueError(
                 f"these {len(array)} words could be one unpruned code or as many pruned ones; "
                 "pass a 2-D array with a row for each code"
             )
-        return _from_words(array, width)
-    if array.dtype == np.int8 or (array.dtype == np.int64 and -128 <= array.min(initial=0) < 0):
+        return _from_words(array.astype(np.uint64), width)
+    if array.dtype == np.int8:
         raise TypeError(
             "codes are int8; if they are sentence-transformers' 'binary', pass "
-            "(codes.astype(np.int16) + 128).astype(np.uint8)"
+            "(codes.astype(np.int16) + 128).astype(np.uint8), and if they are signs, codes > 0"
         )
     raise TypeError(
-        f"codes must be packed uint8, uint64, hex text or bytes, got dtype {array.dtype}; "
-        "pack bits with np.packbits(bits, axis=-1), and pass vectors without codes="
+        f"codes must be packed uint8, bools, 64-bit hashes, hex text or bytes, got dtype "
+        f"{array.dtype}; pack bits with np.packbits(bits, axis=-1), pass small hashes as uint64, "
+        f"and pass vectors without {argument('codes')}"
     )
+
+
+def _from_lists(items: list[Any]) -> np.ndarray:
+    """An array of a list's numbers or rows. NumPy would make floats of some large integers."""
+    if all(type(item) is int for item in items) and max(map(abs, items)) >= 2**63:
+        return _as_words(items)
+    try:
+        return np.array(items)
+    except ValueError:
+        raise ValueError("codes differ in length; every code needs the same width") from None
+
+
+def _as_words(hashes: list[int]) -> np.ndarray:
+    for value in (min(hashes), max(hashes)):
+        if not -(2**63) <= value < 2**64:
+            raise ValueError(f"the code {brief(value)} has over 64 bits; pass it as hex text")
+    return np.array([value % 2**64 for value in hashes], np.uint64)
 
 
 def _one_code(code: Any) -> bytes:

@@ -58,7 +58,7 @@ Filter = Condition | Not | Combined
 
 def parse_filter(where: Any, kinds: Mapping[str, str | None]) -> Filter:
     """Check a user's filter. `kinds` are those of the index's columns. A Filter passes as it is."""
-    return where if isinstance(where, Filter) else _Parser(kinds).parse(where, 1)
+    return _Parser(kinds).parse(where, 1)
 
 
 def conditions(tree: Filter, negated: bool = False) -> Iterator[tuple[Condition, bool]]:
@@ -98,6 +98,8 @@ class _Parser:
         self.conditions = 0
 
     def parse(self, where: Any, depth: int) -> Filter:
+        if isinstance(where, Filter):
+            return where
         if not isinstance(where, Mapping):
             raise TypeError(
                 f"a filter is a dict such as {{'price': {{'$lt': 5}}}}, got {brief(where)}"

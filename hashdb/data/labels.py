@@ -147,7 +147,12 @@ def _from_column(column: np.ndarray, unlabeled: Any) -> Labels:
     values = _as_classes(parse_values("labels", flat))
     if unlabeled is not None:
         values = Values(values.kind, values.data, values.present & (values.data != unlabeled))
-    if multi and _is_indicator(values, np.bincount(rows, minlength=n), column.ndim == 2):
+    has_sets = column.ndim == 1 and multi and not {set, frozenset}.isdisjoint(map(type, column))
+    if (
+        multi
+        and not has_sets
+        and _is_indicator(values, np.bincount(rows, minlength=n), column.ndim == 2)
+    ):
         ones = values.present & (values.data == 1)
         return _from_indicator(n, *np.nonzero(ones.reshape(n, -1)))
     return Labels.from_pairs(n, rows, values, multi)
@@ -164,7 +169,8 @@ def _as_list(entry: Any) -> list[Any]:
 def _is_indicator(values: Values, widths: np.ndarray, is_table: bool) -> bool:
     """Whether rows of only 0 and 1 have a column for each class, rather than list those two.
 
-    They do if they are bools, if one repeats a value, or if they fill an array without a gap.
+    They do if they are bools, if one repeats a value, or if they have no gap. The exception is
+    lists that are all the same: one names the two classes, and several are refused.
     """
     if (
         values.kind not in ("int", "bool")
@@ -176,7 +182,17 @@ def _is_indicator(values: Values, widths: np.ndarray, is_table: bool) -> bool:
     if ((zeros | ones) != values.present).any():
         return False
     repeats = any(marks.reshape(len(widths), -1).sum(axis=1).max() > 1 for marks in (zeros, ones))
-    return repeats or values.kind == "bool" or (is_table and bool(values.present.all()))
+    if repeats or values.kind == "bool" or not values.present.all():
+        return repeats or values.kind == "bool"
+    table = values.data.reshape(len(widths), -1)
+    if is_table or (table != table[0]).any():
+        return True
+    if len(table) > 1:
+        raise ValueError(
+            f"every row's labels are {table[0].tolist()}, which could mark one class or name two; "
+            "pass an array for an indicator matrix, or sets for the classes 0 and 1"
+        )
+    return False
 
 
 def _from_indicator(n: int, rows: np.ndarray, columns: np.ndarray) -> Labels:

@@ -1,11 +1,12 @@
 """Users' ids, labels and documents, checked and typed before anything is written."""
 
+from operator import countOf
 from typing import Any
 
 import numpy as np
 
 from hashdb.data.arguments import as_column, brief, in_any_order
-from hashdb.data.column import DTYPES, is_missing, kind_of, parse_values, plain_text
+from hashdb.data.column import DTYPES, INT64_MAX, is_missing, kind_of, parse_values, plain_text
 from hashdb.data.labels import Labels, parse_labels
 
 MAX_ID_CHARACTERS = 4096
@@ -16,7 +17,12 @@ MAX_LABELS_PER_ROW = 1024
 
 def parse_ids(ids: Any, kind: str | None) -> np.ndarray:
     """Ids as int64, or as text in an object array. `kind` is the index's, if it has one yet."""
-    values = parse_values("ids", [ids] if is_scalar(ids) else in_any_order(ids))
+    if type(ids) is int and kind != "text" and abs(ids) <= INT64_MAX:
+        return np.array([ids])
+    ids = [ids] if type(ids) is str or is_scalar(ids) else in_any_order(ids)
+    if kind != "int" and (texts := _plain_texts(ids)) is not None:
+        return np.fromiter(texts, object, len(texts))
+    values = parse_values("ids", ids)
     if len(values) == 0:
         return np.empty(0, DTYPES[kind or "int"])
     if not values.present.all():
@@ -30,15 +36,32 @@ def parse_ids(ids: Any, kind: str | None) -> np.ndarray:
     return np.array(values.data)  # never the caller's own array
 
 
+def _plain_texts(ids: Any) -> list[str] | None:
+    """The usual text ids, checked the quick way; None for any others."""
+    if type(ids) is np.ndarray and ids.ndim == 1 and ids.dtype.kind in "OUT":
+        ids = ids.tolist()
+    if (
+        type(ids) is list
+        and ids
+        and type(ids[0]) is str
+        and countOf(map(type, ids), str) == len(ids)
+    ):
+        check_text("ids", ids, None)
+        return ids
+    return None
+
+
 def parse_new_ids(ids: Any, kind: str | None, n_rows: int) -> np.ndarray:
-    parsed = parse_ids(ids if is_scalar(ids) else as_column("ids", ids), kind)
+    """Like `parse_ids`, for the ids that `n_rows` new rows are to have."""
+    parsed = parse_ids(as_column("ids", ids) if isinstance(ids, set | frozenset) else ids, kind)
     if len(parsed) != n_rows:
         raise ValueError(f"got {len(parsed)} ids for {n_rows} rows; pass one for each row")
     if parsed.dtype == object:
-        texts = parsed.tolist()
-        if "" in texts:
+        lengths = set(map(len, texts := parsed.tolist()))
+        if 0 in lengths:
             raise ValueError(f"the id at position {texts.index('')} is empty")
-        check_text("ids", texts, MAX_ID_CHARACTERS)
+        if max(lengths, default=0) > MAX_ID_CHARACTERS:
+            check_text("ids", texts, MAX_ID_CHARACTERS)
     return parsed
 
 
@@ -106,4 +129,4 @@ def check_text(what: str, texts: list[str], most: int | None) -> None:
 
 def is_scalar(value: Any) -> bool:
     """Whether this is one id or label, and not a column of them."""
-    return kind_of(type(value)) is not None
+    return type(value) is str or kind_of(type(value)) is not None

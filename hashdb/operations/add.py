@@ -26,7 +26,7 @@ from hashdb.model.encoder import TASK_ROWS, Encoder
 from hashdb.operations.stored_model import current_codes, read_model, require_codes, require_model
 from hashdb.store import rows as stored_rows
 from hashdb.store.header import Header
-from hashdb.store.ids import NOT_FOUND, find_rows
+from hashdb.store.ids import NOT_FOUND, find_rows, hash_ids, sort_hashes
 from hashdb.store.rows import append_rows, chunk_rows, delete_rows
 from hashdb.store.writer import Writer
 
@@ -45,6 +45,7 @@ class NewRows:
     trained: np.ndarray | None = None  # which rows trained the model, where no vector can tell
     model_digest: str | None = None  # of the model that made the codes, if that is known
     documents: list[str | None] | None = None
+    hashes: np.ndarray | None = None  # of the ids, where it pays to compute them only once
 
     def take(self, positions: np.ndarray) -> NewRows:
         """Some of the rows, without their vectors."""
@@ -94,6 +95,7 @@ def parse_batch(
         raise ValueError(f"got {len(codes)} codes for {size} vectors")
     is_one_row = single and (ids is None or is_scalar(ids))
     ids = None if ids is None else parse_new_ids(ids, header.id_kind, size)
+    hashes = hash_ids(ids) if ids is not None and ids.dtype == object and size > 1 else None
     return NewRows(
         size,
         vectors,
@@ -101,9 +103,21 @@ def parse_batch(
         ids,
         parse_row_labels(labels, size, single, unlabeled),
         parse_metadata(metadata, size, is_one_row),
-        None if ids is None or size < 2 else last_occurrences(ids),
+        None if ids is None or size < 2 else _last_occurrences(ids, hashes),
         documents=parse_documents(documents, size),
+        hashes=hashes,
     )
+
+
+def _last_occurrences(ids: np.ndarray, hashes: np.ndarray | None) -> np.ndarray | None:
+    """Like `last_occurrences`, which then need look only at the ids that share a hash."""
+    if hashes is None:
+        return last_occurrences(ids)
+    hashes, order = sort_hashes(hashes)
+    pairs = np.flatnonzero(hashes[1:] == hashes[:-1])
+    suspects = np.union1d(order[pairs], order[pairs + 1]) if len(pairs) else pairs
+    last = last_occurrences(ids[suspects])
+    return None if last is None else np.delete(np.arange(len(ids)), np.delete(suspects, last))
 
 
 def parse_rows(header: Header, rows: Rows) -> NewRows:
@@ -142,7 +156,7 @@ def insert(
     if not upsert:
         batch.require_distinct_ids()
     if batch.ids is not None:
-        stored = read(find_rows, ids)
+        stored = read(find_rows, ids, batch.hashes)
         replaced = stored[stored != NOT_FOUND]
         if len(replaced) and not upsert:
             taken = brief(ids[(stored != NOT_FOUND).argmax()])
@@ -150,7 +164,8 @@ def insert(
         delete_rows(writer, replaced if len(replaced) < 2 else np.unique(replaced))
     columns = {name: field.values for name, field in batch.fields.items()}
     chunks = encoded_rows(header, batch, ids, columns, model, threads, progress)
-    append_rows(writer, chunks, batch.size <= stored_rows.SMALL_APPEND)
+    is_small = batch.size <= stored_rows.SMALL_APPEND
+    append_rows(writer, chunks, is_small, batch.hashes if batch.kept is None else None)
     writer.appended += batch.size
     return ids
 

@@ -11,7 +11,7 @@ from hashdb.store.blocks import HEADER_KEY, STAGED_KEY, block_key, corrupt, unfr
 from hashdb.store.database import Database, Pin
 from hashdb.store.flags import live_bitmap
 from hashdb.store.header import MODEL, Header, decode_header
-from hashdb.store.ids import find_rows, read_ids
+from hashdb.store.ids import misplaced_ids
 from hashdb.store.pages import verify_pages
 from hashdb.store.rows import row_chunks
 from hashdb.store.snapshot import View, stored_blocks
@@ -67,6 +67,5 @@ def _verify_blocks(view: View, name: str, first: int) -> tuple[int, int]:
 
 
 def _verify_ids(view: View, rows: np.ndarray) -> None:
-    ids = read_ids(view, rows)
-    if (lost := find_rows(view, ids) != rows).any():
-        raise corrupt(f"the id lookup does not lead to id {brief(ids[lost.argmax()])}")
+    if len(lost := misplaced_ids(view, rows)):
+        raise corrupt(f"the id lookup does not lead to id {brief(lost[0])}")

@@ -13,7 +13,7 @@ from hashdb.data.row_fields import parse_ids
 from hashdb.errors import UnknownIdError
 from hashdb.operations.stored_model import model_digest
 from hashdb.store.codes import read_codes
-from hashdb.store.columns import read_labels
+from hashdb.store.columns import read_label_array
 from hashdb.store.database import Database, Pin
 from hashdb.store.fields import read_documents, read_metadata
 from hashdb.store.flags import bitmap_rows, live_bitmap, to_bitmap
@@ -133,11 +133,6 @@ def sample_rows(view: View, size: int) -> np.ndarray:
     return np.concatenate(pieces)
 
 
-def _labels(view: View, rows: np.ndarray) -> np.ndarray:
-    labels = read_labels(view, rows)
-    return np.full(len(rows), None) if labels is None else labels.to_array()
-
-
 def _vectors(view: View, rows: np.ndarray) -> np.ndarray:
     if not view.header.keep_vectors:
         raise ValueError("cannot include vectors: the index was made without keep_vectors")
@@ -145,7 +140,7 @@ def _vectors(view: View, rows: np.ndarray) -> np.ndarray:
 
 
 INCLUDES: dict[str, Callable[[View, np.ndarray], Any]] = {
-    "labels": _labels,
+    "labels": read_label_array,
     "metadata": lambda view, rows: as_dicts(read_metadata(view, rows), len(rows)),
     "documents": read_documents,
     "codes": read_codes,

@@ -31,7 +31,7 @@ def organise(
         except StorageError:  # the write itself is safe, and a later one tries again
             return
     update_cells(writer, threads, thorough, progress, writer.appended + writer.deleted)
-    update_zones(writer, thorough, progress, written=writer.appended)
+    update_zones(writer, thorough, progress, written=writer.appended + writer.deleted // 4)
 
 
 def step_rows(header: Header) -> int:

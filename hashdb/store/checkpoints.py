@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgpack
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from hashdb.data.arguments import brief
@@ -17,13 +18,16 @@ _MAX_BYTES = 64 << 10
 
 
 def read_checkpoint(view: View, name: str) -> Any:
-    return _unpack(view.block(CHECKPOINTS, _bucket(name))).get(name)
+    bucket = view.block(CHECKPOINTS, _bucket(name))
+    if bucket is None:
+        view.table(CHECKPOINTS)  # raises if the block was lost, and not left out
+    return _unpack(bucket).get(name)
 
 
 def write_checkpoint(writer: Writer, checkpoint: Checkpoint) -> None:
     name, value, previous = checkpoint
     try:
-        packed = msgpack.packb({"value": value, "previous": previous})
+        packed = msgpack.packb({"value": value, "previous": previous}, default=_plain)
     except OverflowError:
         raise ValueError(f"checkpoint {brief(name)} has an integer of over 64 bits") from None
     if len(packed) + len(name) > _MAX_BYTES:
@@ -35,7 +39,15 @@ def write_checkpoint(writer: Writer, checkpoint: Checkpoint) -> None:
             f"checkpoint {brief(name)} is at {brief(bucket.get(name))}, not {brief(previous)}: "
             "another writer moved it; read it again and go on from there"
         )
-    writer.put(CHECKPOINTS, _bucket(name), msgpack.packb({**bucket, name: value}))
+    writer.put(CHECKPOINTS, _bucket(name), msgpack.packb({**bucket, name: given["value"]}))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, int):
+        raise OverflowError
+    raise TypeError(f"a checkpoint holds numbers, text, lists and dicts, got {brief(value)}")
 
 
 def _bucket(name: str) -> int:

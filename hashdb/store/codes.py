@@ -63,9 +63,23 @@ def _spliced(tiles: np.ndarray, first: int, codes: np.ndarray, n_bits: int) -> n
 
 def code_blocks(view: View, blocks: np.ndarray | slice) -> np.ndarray:
     """The addresses of the blocks of codes, valid for the given ones."""
-    table = view.table(CODES, blocks)
-    if ((table.sizes != view.once(_block_sizes)) & (table.addresses != 0)).any():
+    table, header = view.table(CODES, blocks), view.header
+    if table.complete and view.snapshot.derived.get(code_blocks) is table:
+        return table.addresses
+    was_complete, tile_bytes = table.complete, code_planes(header.n_bits) * TILE_BYTES
+    # Kernels rely on the sizes that the header implies. Unverified blocks may have a stale one.
+    full, last = BLOCK_TILES * tile_bytes, table.series.n_blocks - 1
+    rest = parts(header.n_rows, TILE_ROWS) * tile_bytes - last * full
+    if last >= 0 and (
+        (table.addresses.item(last) and table.sizes.item(last) != rest)
+        or (
+            table.sizes[:last].tobytes() != full.to_bytes(8, "little") * last
+            and table.addresses[:last][table.sizes[:last] != full].any()
+        )
+    ):
         raise corrupt("a block of codes has the wrong size")
+    if was_complete:
+        view.snapshot.derived[code_blocks] = table
     return table.addresses
 
 
@@ -96,11 +110,3 @@ def _as_tiles(data: bytes, n_bits: int) -> np.ndarray:
     if len(data) % (code_planes(n_bits) * TILE_BYTES):
         raise corrupt(f"a block does not hold codes of {n_bits} bits")
     return np.frombuffer(data, np.uint8).reshape(-1, code_planes(n_bits), TILE_BYTES)
-
-
-def _block_sizes(view: View) -> np.ndarray:
-    """What the header implies, and kernels rely on."""
-    header = view.header
-    before = BLOCK_TILES * np.arange(parts(header.n_rows, BLOCK_ROWS) + 1)
-    tiles = np.maximum(np.minimum(parts(header.n_rows, TILE_ROWS) - before, BLOCK_TILES), 0)
-    return tiles * (code_planes(header.n_bits) * TILE_BYTES)

@@ -76,6 +76,15 @@ def read_labels(view: View, rows: np.ndarray) -> Labels | None:
     return Labels.from_pairs(len(rows), np.concatenate(owners), values, header.multi_label)
 
 
+def read_label_array(view: View, rows: np.ndarray) -> np.ndarray:
+    """What `Labels.to_array` gives for these rows, and faster where each has at most one label."""
+    if view.header.label_slots and not view.header.multi_label:
+        values = _read_slot(view, f"{LABELS}0", rows)
+        return values.data if np.count_nonzero(values.present) == len(rows) else values.objects()
+    labels = read_labels(view, rows)
+    return np.full(len(rows), None) if labels is None else labels.to_array()
+
+
 def label_fields(header: Header, labels: Labels, replace: bool) -> dict[str, Values]:
     """Labels as columns, for which the header is made ready. `replace` clears old ones."""
     header.label_kind = header.label_kind or labels.kind

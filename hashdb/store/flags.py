@@ -6,7 +6,7 @@ import numpy as np
 
 from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, parts
 from hashdb.store.header import DELETED
-from hashdb.store.kernels import copy_rows
+from hashdb.store.kernels import copy_rows, invert_flags
 from hashdb.store.snapshot import View
 from hashdb.store.spans import appended, scattered
 from hashdb.store.writer import Writer
@@ -76,15 +76,12 @@ def has_flag(view: View, name: str, row: int) -> bool:
 def live_bitmap(view: View) -> np.ndarray:
     """A bit for each row that is not deleted. Call it through `view.once`."""
     n_rows = view.header.n_rows
-    blocks = np.arange(parts(n_rows, _BLOCK_ROWS))
-    addresses = view.table(DELETED).addresses.take(blocks, mode="clip")
-    deleted = np.empty((len(addresses), _BLOCK_BYTES), np.uint8)
-    copy_rows(addresses, deleted)
-    live = deleted.reshape(-1).view(np.uint64)[: bitmap_words(n_rows)]
-    np.invert(live, out=live)
-    if n_rows % TILE_ROWS:
-        mask = ((1 << n_rows % TILE_ROWS) - 1).to_bytes(TILE_BYTES, "little")
-        live[-TILE_BYTES // 8 :] &= np.frombuffer(mask, np.uint64)
+    live = np.empty(bitmap_words(n_rows), np.uint64)
+    if DELETED in view.header.series:
+        invert_flags(view.table(DELETED).addresses, _BLOCK_BYTES // 8, n_rows, live)
+    else:  # which spares a new index the compiling of that kernel
+        live[: n_rows >> 6], live[n_rows >> 6 :] = 2**64 - 1, 0
+        live[n_rows >> 6 :][:1] = (1 << n_rows % 64) - 1
     return live
 
 

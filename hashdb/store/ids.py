@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from hashdb.store.blocks import corrupt
 from hashdb.store.encoding import gather, splice_ids
@@ -33,8 +33,14 @@ _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 def hash_ids(ids: np.ndarray) -> np.ndarray:
     """A 31-bit hash of each id, the same on every machine."""
     if ids.dtype == object:
-        hashes = map(xxh3_64_intdigest, map(str.encode, ids.tolist()))
-        mixed = np.fromiter(hashes, np.uint64, len(ids))
+        mixed = np.empty(len(ids), np.uint64)
+        for start in range(0, len(ids), _RUN_BLOCK):  # a piece at a time stays in the cache
+            texts = ids[start : start + _RUN_BLOCK].tolist()
+            encoded = "\0".join(texts).encode().split(b"\0")
+            digests = map(
+                xxh3_64_digest, encoded if len(encoded) == len(texts) else map(str.encode, texts)
+            )
+            mixed[start : start + len(texts)] = np.frombuffer(b"".join(digests), ">u8")
     else:
         mixed = _mix(ids.view(np.uint64))
     return (mixed >> (64 - _HASH_BITS)).view(np.int64)
@@ -76,8 +82,18 @@ def _stored_ids(view: View, rows: np.ndarray) -> np.ndarray:
     return ids
 
 
-def find_rows(view: View, ids: np.ndarray) -> np.ndarray:
-    """The live row of each id, which must be of the index's kind, or NOT_FOUND."""
+def sort_hashes(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes in order, and where each came from. It is several times faster than argsort."""
+    pairs = hashes << 32 | np.arange(len(hashes))
+    pairs.sort()
+    return pairs >> 32, pairs & 0xFFFFFFFF
+
+
+def find_rows(view: View, ids: np.ndarray, hashes: np.ndarray | None = None) -> np.ndarray:
+    """The live row of each id, which must be of the index's kind, or NOT_FOUND.
+
+    `hashes` are the ids', if the caller has them.
+    """
     header = view.header
     if len(ids) == 1:
         return np.array([find_row(view, ids.item())])
@@ -88,21 +104,46 @@ def find_rows(view: View, ids: np.ndarray) -> np.ndarray:
         own = np.flatnonzero(_is_counted(header, ids))
         own = own[~read_flags(view, DELETED, ids[own])]
         found[own] = ids[own]
-    if names := list(_run_names(header)):
-        hashes = hash_ids(ids)
-        order = np.argsort(hashes)  # so that probes pass through each run in order
-        hashes = hashes[order]
-        positions, rows = np.concatenate([_probe(view, name, hashes) for name in names], axis=1)
-        live = (rows < header.n_rows) & ~read_flags(view, DELETED, rows)
-        positions, rows = order[positions[live]], rows[live]
-        real = read_ids(view, rows) == ids[positions]
-        found[positions[real]] = rows[real]
+    if header.runs or header.sweep:
+        positions, rows = _proposals(view, hash_ids(ids) if hashes is None else hashes)
+        for start in range(0, len(rows), _RUN_BLOCK):  # a piece at a time stays in the cache
+            some, their_rows = (part[start : start + _RUN_BLOCK] for part in (positions, rows))
+            real = read_ids(view, their_rows) == ids[some]
+            found[some[real]] = their_rows[real]
     if recent := read_tail(view).rows_by_id:
         unknown = np.flatnonzero(found == NOT_FOUND)
         unknown = unknown[np.fromiter(map(recent.__contains__, ids[unknown].tolist()), bool)]
         rows = np.fromiter(map(recent.get, ids[unknown].tolist()), np.int64)
         found[unknown] = np.where(read_flags(view, DELETED, rows), NOT_FOUND, rows)
     return found
+
+
+def _proposals(view: View, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending positions in `hashes`, and for each a live row that the lookup has under it."""
+    hashes, order = sort_hashes(hashes)
+    found = [_probe(view, name, hashes) for name in _run_names(view.header)]
+    positions, rows = np.concatenate([np.empty((2, 0), np.int64), *found], axis=1)
+    live = (rows < view.header.n_rows) & ~read_flags(view, DELETED, rows)
+    pairs = (order[positions] << 32 | rows)[live]
+    pairs.sort()
+    return pairs >> 32, pairs & 0xFFFFFFFF
+
+
+def misplaced_ids(view: View, rows: np.ndarray) -> np.ndarray:
+    """The ids of those of some live rows to which the lookup does not lead."""
+    header = view.header
+    if header.counted == header.n_rows:
+        return rows[:0]
+    pieces = np.split(rows, range(_RUN_BLOCK, len(rows), _RUN_BLOCK))
+    positions, proposed = _proposals(
+        view, np.concatenate([hash_ids(read_ids(view, piece)) for piece in pieces])
+    )
+    # A row that is the only one proposed for its own hash needs no comparing of ids.
+    is_sure, is_own = _is_counted(header, rows), proposed == rows[positions]
+    is_sure[positions[is_own]] = True
+    is_sure[positions[~is_own]] = False
+    ids = read_ids(view, rows[~is_sure])
+    return ids[find_rows(view, ids) != rows[~is_sure]]
 
 
 def find_row(view: View, id: int | str) -> int:
@@ -135,7 +176,7 @@ def _run_names(header: Header) -> Iterator[str]:
 def _probe(view: View, name: str, hashes: np.ndarray) -> np.ndarray:
     """The positions in `hashes`, and the rows, of a run's entries that have those hashes."""
     table = view.addresses(name)
-    shift, room = _HASH_BITS + 1 - (len(table) - 1).bit_length(), len(hashes)
+    shift, room = _HASH_BITS + 1 - (len(table) - 1).bit_length(), len(hashes) * 9 // 8
     while True:
         out = np.empty((2, room), np.int64)
         needed = probe_run(table, shift, hashes, out)
@@ -161,17 +202,14 @@ def count_ids(header: Header, start: int, ids: np.ndarray) -> bool:
     return True
 
 
-def put_ids(writer: Writer, start: int, ids: np.ndarray) -> np.ndarray:
+def put_ids(
+    writer: Writer, start: int, ids: np.ndarray, hashes: np.ndarray | None = None
+) -> np.ndarray:
     """Store the ids of the rows from `start` on, and return their entries for `add_run`."""
     for block, before, share in appended(start, len(ids), 1 << _SHIFT):
         stored = writer.get(IDS, block) if share.stop - share.start < 1 << _SHIFT else None
         writer.put(IDS, block, splice_ids(stored, before, ids[share]))
-    return run_entries(start, ids)
-
-
-def run_entries(start: int, ids: np.ndarray) -> np.ndarray:
-    """What the lookup holds for the ids of the rows from `start` on."""
-    return hash_ids(ids) << 32 | np.arange(start, start + len(ids))
+    return (hash_ids(ids) if hashes is None else hashes) << 32 | np.arange(start, start + len(ids))
 
 
 def cut_ids(writer: Writer, n_rows: int) -> None:

@@ -14,6 +14,7 @@ N_ROWS, N_ENTRIES, N_DIGITS, IS_TEXT = range(4)
 HEAD_BYTES = 64
 MISSING = -1
 WRONG_KIND, UNVERIFIED = -1, -2
+_NEAR = 16  # entries among which the next hash of a large batch usually lies
 SEPARATOR = 0xFF  # no UTF-8 text contains it
 
 
@@ -98,6 +99,21 @@ def copy_rows(addresses: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
+def invert_flags(table: np.ndarray, block_words: int, n_rows: int, out: np.ndarray) -> None:
+    """Set the bits of `out` for the rows whose flags are clear, and clear all others."""
+    n_words = (n_rows + 63) >> 6
+    for first in range(0, n_words, block_words):
+        source = words(table[min(first // block_words, len(table) - 1)])
+        target = words(address_of(out) + 8 * first)
+        for word in range(min(block_words, n_words - first)):
+            target[word] = ~source[word]
+    if n_rows & 63:
+        words(address_of(out))[n_words - 1] &= (1 << (n_rows & 63)) - 1
+    for word in range(n_words, len(out)):
+        words(address_of(out))[word] = 0
+
+
+@kernel
 def gather_codes(
     table: np.ndarray, n_bits: int, n_planes: int, rows: np.ndarray, out: np.ndarray
 ) -> None:
@@ -116,16 +132,21 @@ def gather_codes(
 def probe_run(table: np.ndarray, shift: int, hashes: np.ndarray, out: np.ndarray) -> int:
     """Write (position in `hashes`, row) for each entry of a run that has that hash.
 
+    The hashes must ascend, as each search goes on from where the last one ended.
     Returns how many there are, which may be more than fit in `out`, or UNVERIFIED.
     """
-    found = 0
+    found = low = previous = 0
     for position in range(len(hashes)):
         wanted = hashes[position]
         address = table[min(wanted >> shift, len(table) - 1)]
         if address == 0:
             return UNVERIFIED
         block = words(address)
-        low, size = 1, block[0]
+        if address != previous or wanted == hashes[position - 1]:
+            low, previous = 1, address
+        size = block[0] - low + 1
+        if size > _NEAR and block[low + _NEAR - 1] >> 32 >= wanted:
+            size = _NEAR
         while size > 1:
             half = size >> 1
             low += half * ((block[low + half - 1] >> 32) < wanted)

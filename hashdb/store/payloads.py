@@ -15,7 +15,7 @@ import numpy as np
 from hashdb.store.blocks import corrupt
 from hashdb.store.encoding import join_entries, split_entries
 from hashdb.store.packing import NOTHING, unpack
-from hashdb.store.snapshot import View
+from hashdb.store.snapshot import View, address_of, memory_at
 from hashdb.store.spans import scattered
 from hashdb.store.writer import Writer
 
@@ -27,24 +27,26 @@ _SPAN = struct.Struct("<II")
 
 def read_payloads(view: View, name: str, rows: np.ndarray) -> list[Any]:
     """Each row's value, or None."""
-    values: list[Any] = [None] * len(rows)
-    if name not in view.header.series:
-        return values
-    group, starts, first, count, block = -1, memoryview(b""), -1, 0, memoryview(b"")
-    for row, position in sorted(zip(rows.tolist(), range(len(rows)), strict=True)):
-        if not first <= row < first + count:
-            if group != row // _GROUP_ROWS:
-                group = row // _GROUP_ROWS
-                starts = _read_starts(view, name, group)
-            if not starts:
-                continue
-            start = group * _GROUP_ROWS + starts[bisect_right(starts, row % _GROUP_ROWS) - 1]
-            if start != first:
-                first, block = start, _required(view.mapped(name, start), name, start)
-                count = _COUNT.unpack_from(block)[0]
-        if row < first + count:
-            begin, end = _SPAN.unpack_from(block, 4 + 4 * (row - first))
-            values[position] = unpack(block[8 + 4 * count + begin : 8 + 4 * count + end])
+    series = view.header.series.get(name)
+    if series is None:
+        return [None] * len(rows)
+    # Verified blocks keep their place in the map for as long as their series does not change.
+    known, groups, blocks = view.snapshot.lasting.get(name) or (None, {}, {})
+    if known != series:
+        _, groups, blocks = view.snapshot.lasting[name] = series, {}, {}
+    values = []
+    for row in rows.tolist():
+        starts = groups.get(row // _GROUP_ROWS)
+        if starts is None:
+            starts = groups[row // _GROUP_ROWS] = _read_starts(view, name, row // _GROUP_ROWS)
+        value = None
+        if starts:
+            first = starts[bisect_right(starts, row) - 1]
+            count, block = blocks.get(first) or blocks.setdefault(first, _map(view, name, first))
+            if row - first < count:
+                begin, end = _SPAN.unpack_from(block, 4 + 4 * (row - first))
+                value = unpack(block[8 + 4 * count + begin : 8 + 4 * count + end])
+        values.append(value)
     return values
 
 
@@ -129,12 +131,18 @@ def _written_starts(writer: Writer, name: str, group: int) -> list[int]:
     return np.frombuffer(writer.get(_starts(name), group) or b"", np.uint16).tolist()
 
 
-def _read_starts(view: View, name: str, group: int) -> memoryview:
+def _read_starts(view: View, name: str, group: int) -> list[int]:
     starts = view.mapped(_starts(name), group)
     if starts is None:
         view.table(_starts(name))  # raises if the block was lost, and not left out
-        return memoryview(b"")
-    return starts.cast("H")
+        return []
+    return [group * _GROUP_ROWS + start for start in starts.cast("H")]
+
+
+def _map(view: View, name: str, first: int) -> tuple[int, memoryview]:
+    """A verified block's count of rows, and its bytes in a form that outlasts the transaction."""
+    block = _required(view.mapped(name, first), name, first)
+    return _COUNT.unpack_from(block)[0], memory_at(address_of(block), len(block))
 
 
 def _required[T](block: T | None, name: str, first: int) -> T:

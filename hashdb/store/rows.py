@@ -9,7 +9,9 @@ import numpy as np
 
 from hashdb.data.codes import code_bytes
 from hashdb.data.column import Values
+from hashdb.data.records import from_records
 from hashdb.data.results import Rows
+from hashdb.store.blocks import corrupt
 from hashdb.store.codes import append_codes, read_codes
 from hashdb.store.columns import label_fields, read_labels
 from hashdb.store.fields import read_documents, read_metadata, write_field
@@ -30,9 +32,16 @@ from hashdb.store.header import (
 )
 from hashdb.store.ids import MAX_RUN, add_run, count_ids, put_ids, read_ids
 from hashdb.store.packing import pack_each, unpack
-from hashdb.store.snapshot import View
+from hashdb.store.snapshot import View, memory_at
 from hashdb.store.tail import Entry, append_tail, read_tail
-from hashdb.store.vectors import append_records, append_vectors, read_records, read_vectors
+from hashdb.store.vectors import (
+    append_records,
+    append_vectors,
+    block_rows,
+    read_records,
+    read_vectors,
+    vector_bytes,
+)
 from hashdb.store.writer import Writer
 
 # A write goes to the tail if it adds so few rows, or changes so few values. The tail is folded
@@ -76,7 +85,7 @@ def row_chunks(bitmap: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 def read_rows(view: View, rows: np.ndarray, as_records: bool = False) -> Rows:
     """Everything about live rows. With `as_records`, vectors stay the bytes that are stored."""
-    read_kept = read_records if as_records else read_vectors
+    read_kept = read_records if as_records else _read_vector if len(rows) == 1 else read_vectors
     return Rows(
         read_ids(view, rows),
         read_codes(view, rows),
@@ -89,12 +98,25 @@ def read_rows(view: View, rows: np.ndarray, as_records: bool = False) -> Rows:
     )
 
 
-def append_rows(writer: Writer, chunks: Iterable[Rows], is_small: bool) -> None:
+def _read_vector(view: View, rows: np.ndarray) -> np.ndarray:
+    """Like `read_vectors` for one row, and several times faster."""
+    size = vector_bytes(view.header)
+    block, place = divmod(rows.item(), block_rows(size))
+    record = bytearray(memory_at(*view.place(VECTORS, block))[place * size :][:size])
+    if len(record) != size:
+        raise corrupt("a block of vectors is too short")
+    return from_records(np.ndarray((1, size), np.uint8, record), view.header.vector_type)
+
+
+def append_rows(
+    writer: Writer, chunks: Iterable[Rows], is_small: bool, hashes: np.ndarray | None = None
+) -> None:
     """Append rows whose ids are new, and whose columns the header names.
 
-    The ids and fields of a small write go to the tail.
+    The ids and fields of a small write go to the tail. `hashes` are those of all the ids, if the
+    caller has them.
     """
-    header = writer.header
+    header, first = writer.header, writer.header.n_rows
     _make_way(writer, is_small)
     entries: list[np.ndarray] = []
     for chunk in chunks:
@@ -116,7 +138,8 @@ def append_rows(writer: Writer, chunks: Iterable[Rows], is_small: bool) -> None:
             for field, values in fields.items():
                 write_field(writer, field, rows, values, new=True)
             if stores_ids:
-                entries.append(put_ids(writer, start, chunk.ids))
+                known = None if hashes is None else hashes[start - first :][: len(chunk)]
+                entries.append(put_ids(writer, start, chunk.ids, known))
         header.n_rows += len(chunk)
         if sum(map(len, entries)) >= MAX_RUN // 2:
             header.runs, entries = add_run(writer, header.runs, np.concatenate(entries)), []

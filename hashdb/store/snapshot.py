@@ -1,6 +1,8 @@
 """Reading one commit: its header, and where its blocks lie in the memory map."""
 
 from collections.abc import Callable, Iterator
+from ctypes import c_ubyte
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from hashdb.store.header import SPARSE, Header, Series
 _EMPTY_BLOCK = np.zeros(4096, np.uint8)
 EMPTY = _EMPTY_BLOCK.ctypes.data  # what a block that a sparse series leaves out reads as
 _NO_SERIES = Series(-1, 0)
+_ALL = slice(None)
+_FEW_BLOCKS = 8
+_Memory = c_ubyte * 2**40
 
 
 class BlockTable:
@@ -19,20 +24,34 @@ class BlockTable:
     The address 0 means not yet. One more entry, EMPTY, stands for all blocks past the end.
     """
 
-    __slots__ = ("addresses", "complete", "series", "sizes")
+    __slots__ = ("_both", "addresses", "complete", "few_unknown", "series", "sizes")
 
     def __init__(self, series: Series, older: BlockTable | None) -> None:
         self.series, self.complete = series, False
-        self.addresses, self.sizes = np.zeros((2, series.n_blocks + 1), np.int64)
-        if older is not None and older.series.number == series.number:
-            known = min(older.series.n_blocks, series.n_blocks)
-            self.addresses[:known] = older.addresses[:known]
-            self.sizes[:known] = older.sizes[:known]
-            seen = max((commit for commit, _, _ in older.series.changes), default=0)
-            for commit, first, last in series.changes:
-                if commit > seen:
-                    self.addresses[first : last + 1] = 0
+        self.few_unknown: list[int] | None = None  # all the blocks without an address, if few
+        if older is None or older.series.number != series.number:
+            self._both = np.zeros((2, series.n_blocks + 1), np.int64)
+        else:
+            self._inherit(older)
+        self.addresses, self.sizes = self._both[0], self._both[1]
         self.addresses[-1] = EMPTY
+
+    def _inherit(self, older: BlockTable) -> None:
+        series, was_complete = self.series, older.complete  # another thread may be filling it
+        known = min(older.series.n_blocks, series.n_blocks)
+        if older.series.n_blocks == series.n_blocks:
+            self._both = older._both.copy()
+        else:
+            self._both = np.zeros((2, series.n_blocks + 1), np.int64)
+            self._both[:, :known] = older._both[:, :known]
+        seen = older.series.changes[-1][0] if older.series.changes else 0
+        stale = [range(known, series.n_blocks)]
+        for commit, first, last in series.changes:
+            if commit > seen:
+                self._both[0, first : last + 1] = 0
+                stale.append(range(first, min(last + 1, known)))
+        if was_complete and sum(map(len, stale)) <= _FEW_BLOCKS:
+            self.few_unknown = list(chain(*stale))
 
 
 class Snapshot:
@@ -47,9 +66,9 @@ class Snapshot:
         self.lasting: dict[str, Any] = older.lasting if older else {}  # shared by all commits
         self.tables: dict[str, BlockTable] = {}
         if older is not None and older.txn_id < txn_id:
-            self.tables = {
-                name: table for name, table in older.tables.copy().items() if name in header.series
-            }
+            self.tables = older.tables.copy()
+            for name in self.tables.keys() - header.series.keys():
+                del self.tables[name]
 
 
 class View:
@@ -84,8 +103,8 @@ class View:
         """The address and size of one verified block."""
         table = self._table(name)
         block = min(block, table.series.n_blocks)
-        if not table.addresses.item(block):
-            table = self.table(name, slice(block, block + 1))
+        if not (table.addresses.item(block) or self._fill(name, table, block)):
+            table = self.table(name)
         return table.addresses.item(block), table.sizes.item(block)
 
     def _table(self, name: str) -> BlockTable:
@@ -95,34 +114,49 @@ class View:
             table = self.snapshot.tables[name] = BlockTable(series, table)
         return table
 
-    def table(self, name: str, blocks: np.ndarray | slice = slice(None)) -> BlockTable:
+    def table(self, name: str, blocks: np.ndarray | slice = _ALL) -> BlockTable:
         """A series' table, with at least the given blocks filled in."""
         table = self._table(name)
         if table.complete:
             return table
-        series = table.series
-        if isinstance(blocks, slice):
-            missing = np.flatnonzero(table.addresses[blocks] == 0) + (blocks.start or 0)
+        is_whole = table.few_unknown is not None or blocks is _ALL
+        if table.few_unknown is not None:
+            missing = table.few_unknown
+        elif isinstance(blocks, slice):
+            missing = (np.flatnonzero(table.addresses[blocks] == 0) + (blocks.start or 0)).tolist()
         else:
             known = table.addresses.take(blocks, mode="clip")
             if np.count_nonzero(known) == len(known):
                 return table
-            missing = np.unique(blocks[known == 0])
-        for block in missing.tolist():
-            payload = _payload(self.txn, name, series, block)
-            if payload is not None:
-                table.sizes[block] = len(payload)
-                table.addresses[block] = np.frombuffer(payload, np.uint8).ctypes.data
-        if len(absent := missing[table.addresses[missing] == 0]):
+            missing = np.flatnonzero(np.bincount(blocks[known == 0])).tolist()
+        if absent := [block for block in missing if not self._fill(name, table, block)]:
             # A damaged key also looks like a block that was left out. The series' size tells.
-            if not isinstance(blocks, slice) or blocks != slice(None):
+            if not is_whole:
                 return self.table(name)
             table.sizes[absent] = 0
-            if table.sizes.sum() != series.n_bytes:
+            if table.sizes.sum() != table.series.n_bytes:
                 raise corrupt(f"a block of {name} is missing")
             table.addresses[absent] = EMPTY
-        table.complete = bool(table.addresses.all())
+        table.complete = is_whole or (bool(missing) and bool(table.addresses.all()))
         return table
+
+    def _fill(self, name: str, table: BlockTable, block: int) -> bool:
+        """Verify a block and note where it lies. False if its series leaves it out."""
+        if not table.addresses.item(block):
+            payload = _payload(self.txn, name, table.series, block)
+            if payload is None:
+                return False
+            table.sizes[block], table.addresses[block] = len(payload), address_of(payload)
+        return True
+
+
+def address_of(data: memoryview) -> int:
+    return np.frombuffer(data, np.uint8).__array_interface__["data"][0]
+
+
+def memory_at(address: int, size: int) -> memoryview:
+    """Bytes of the map, not copied. Read them only in a transaction in which the address holds."""
+    return memoryview(_Memory.from_address(address)).cast("B")[:size]
 
 
 def read_block(txn: Any, name: str, series: Series | None, block: int) -> bytes | None:

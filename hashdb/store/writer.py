@@ -67,6 +67,13 @@ class Writer:
 
     def get(self, name: str, block: int) -> bytes | None:
         """A block as this write has left it so far, verified so that no damage is copied on."""
+        stored = self._get(name, block)
+        series = self.header.series.get(name)
+        if stored is None and series and block < self._visible.get(series.number, 0):
+            self.reread(View.table, name)  # raises if the block was lost, and not left out
+        return stored
+
+    def _get(self, name: str, block: int) -> bytes | None:
         series = self.header.series.get(name)
         if series is None or block >= series.n_blocks:
             return None
@@ -127,7 +134,7 @@ class Writer:
         key = block_key(series.number, block)
         before = self._sizes.get(key)
         if before is None:
-            before = len(self.get(name, block) or b"")
+            before = len(self._get(name, block) or b"")
         value = None
         if payload is not None:  # nobody keeps the address of a block of the tail
             value = frame(key, payload, 0 if name == TAIL else self._page_bytes)

@@ -24,7 +24,8 @@ MATRIX = [[1, 0, 0], [0, 1, 1]]
         (np.array([[0, 1], [1, 0]]), [[1], [0]]),
         ([[1, 1], [1, 0]], [[0, 1], [0]]),
         ([[True, False], [False, True]], [[0], [1]]),
-        ([[0, 1], [1, 0]], [[0, 1], [1, 0]]),
+        ([[0, 1], [1, 0]], [[1], [0]]),
+        ([{0, 1}, {1, 0}], [[0, 1], [0, 1]]),
         (np.array([[0, 1, -1], [1, -1, -1]]), [[0, 1], [1]]),
         (np.array([[0, 1], [2, 3]]), [[0, 1], [2, 3]]),
         ([["a", "b"], []], [["a", "b"], []]),
@@ -34,6 +35,12 @@ MATRIX = [[1, 0, 0], [0, 1, 1]]
 )
 def test_forms(labels, expected):
     assert parse_labels(labels, 2, unlabeled=-1).to_array().tolist() == expected
+
+
+def test_equal_lists_of_zero_and_one_are_in_doubt():
+    with pytest.raises(ValueError, match="mark one class or name two"):
+        parse_labels([[1, 0], [1, 0]], 2)
+    assert parse_labels([[0, 1]], 1).to_array().tolist() == [[0, 1]]
 
 
 @pytest.mark.parametrize("labels", [csr_array([[3], [2]]), csr_array(np.array([1, 0]))])

@@ -74,27 +74,30 @@ def refuses(index, error, message, call):
     ({"ids": [b"a", b"b"]}, TypeError, "got b'a'"),
     ({"ids": {"a", "b"}}, TypeError, "ids is a set"),
     ({"ids": np.array([["a"], ["b"]])}, ValueError, "one-dimensional"),
-    ({"ids": [DEEP_LIST, "a"]}, TypeError, "a huge list"),
+    ({"ids": [DEEP_LIST, "a"]}, TypeError, r"got (a huge list|\[\[\[)"),
     ({"labels": [1]}, ValueError, "1 labels for 2 rows"),
     ({"labels": ["x", "y"]}, TypeError, "label column holds int"),
     ({"labels": [0.5, 1]}, ValueError, "must be classes"),
     ({"labels": {1, 2}}, TypeError, "labels is a set"),
     ({"labels": [list(range(1025)), []]}, ValueError, "more than 1024 labels"),
     ({"labels": [1, 2], "unlabeled": [1, 2]}, TypeError, "unlabeled must be one value"),
-    ({"metadata": {"mark": ["x", "y"]}}, TypeError, "cannot take text"),
-    ({"metadata": {"mark": [True, False]}}, TypeError, "cannot take bool"),
-    ({"metadata": {"mark": 0.5, "new": [1, "x"]}}, TypeError, "'new' mixes"),
+    ({"documents": ["one"]}, ValueError, "1 documents for 2 rows"),
+    ({"documents": ["one", 2]}, TypeError, "row 1 must be text"),
+    ({"documents": ["one", "\ud800"]}, ValueError, "documents: .* not valid"),
+    ({"metadata": {"new": [DEEP_LIST, 1]}}, ValueError, "more than 64 levels"),
+    ({"metadata": {"new": [[[0] * 1000] * 1000, 1]}}, ValueError, "more than 100,000 items"),
+    ({"metadata": {"new": [["x" * 10**6] * 17, 1]}}, ValueError, "16,000,000 characters"),
+    ({"metadata": {"new": [{1: 2}, 1]}}, TypeError, "keys must be text"),
+    ({"metadata": {"new": [[b"x"], 1]}}, TypeError, "cannot hold b'x'"),
+    ({"metadata": {"new": [{"a": 2**64}, 1]}}, ValueError, "18446744073709551616, outside"),
+    ({"metadata": pa.table({"new": [datetime.timedelta(1)] * 2})}, TypeError, "'new': .*duration"),
     ({"metadata": {"new": [1]}}, ValueError, "1 values for 2 rows"),
     ({"metadata": {"new": [1, 2**63]}}, ValueError, "outside int64"),
     ({"metadata": {"new": range(2**63 - 1, 2**63 + 1)}}, ValueError, "holds 9223372036854775808"),
-    ({"metadata": {"new": [0.5, 2**53 + 1]}}, ValueError, "exactly"),
-    ({"metadata": {"new": [datetime.date(2020, 1, 1)] * 2}}, TypeError, "got datetime.date"),
-    ({"metadata": {"new": [np.timedelta64(1, "ns")] * 2}}, TypeError, "got np.timedelta64"),
+    ({"metadata": {"new": [np.timedelta64(1, "ns")] * 2}}, TypeError, "hold np.timedelta64"),
     ({"metadata": {"new": {"red", "blue"}}}, TypeError, "'new' is a set"),
     ({"metadata": {"new": bytearray(b"ab")}}, TypeError, "one entry per row"),
     ({"metadata": {"new": "x" * (MAX_TEXT_CHARACTERS + 1)}}, ValueError, "more than 1,000,000"),
-    ({"metadata": {"label": 1}}, ValueError, "reserved"),
-    ({"metadata": {"$or": 1}}, ValueError, "start with"),
     ({"metadata": {0: 1}}, TypeError, "name must be text"),
     ({"metadata": pa.table([[1, 2]] * 2, names=["a", "a"])}, ValueError, "are named 'a'"),
     ({"metadata": dict.fromkeys(map(str, range(MAX_COLUMNS)), 1)}, ValueError, "at most 1000"),
@@ -112,11 +115,11 @@ def test_a_bad_row_refuses_its_batch(index, call, given, error, message):
     ({"codes": [[1, 16], [2, 33]]}, ValueError, "code 1 has a bit set past"),
     ({"codes": CODES.view(np.int8)}, TypeError, "128"),
     ({"codes": CODES.astype(float)}, TypeError, "got dtype float64"),
-    ({"codes": np.ones((2, 12), bool)}, TypeError, "packbits"),
+    ({"codes": np.ones((2, 11), bool)}, ValueError, "11 bools each"),
     ({"codes": ["0110", "01"]}, ValueError, "code 1 has 1 bytes"),
     ({"codes": ["0110", "xyz0"]}, ValueError, "not hex"),
     ({"codes": {"0110", "0220"}}, TypeError, "codes is a set"),
-    ({"codes": [2**63 + 5, 7]}, ValueError, "not a byte"),
+    ({"codes": [2**64, 7]}, ValueError, "over 64 bits"),
     ({"codes": None, "X": X}, ValueError, "no model"),
     ({"X": X}, ValueError, "not both"),
     ({"ids": [5, 1]}, ValueError, "id 1 is already stored"),
@@ -128,7 +131,6 @@ def test_a_bad_row_refuses_its_batch(index, call, given, error, message):
     ({"ids": [5, 10**5000]}, ValueError, "a huge int"),
     ({"ids": np.array([5, 2**63], np.uint64)}, ValueError, "pass it as text"),
     ({"ids": pd.array([5, None], "Int64")}, ValueError, "is missing"),
-    ({"metadata": {"big": [0.5, 1]}}, ValueError, "both floats and 1152921504606846977"),
 )
 def test_bad_codes_and_integer_ids(hashes, given, error, message):
     assert refuses(hashes, error, message, lambda: hashes.add(**{"codes": CODES, **given}))
@@ -137,9 +139,8 @@ def test_bad_codes_and_integer_ids(hashes, given, error, message):
 
 @refusals(
     ("mark > 1", TypeError, "a filter is a dict"),
-    ({"marks": 1}, ValueError, "unknown field 'marks'"),
     ({"mark": {"$like": 1}}, ValueError, "unknown operator"),
-    ({"$not": {"mark": 1}}, ValueError, "filters combine with"),
+    ({"$nor": [{"mark": 1}]}, ValueError, "filters combine with"),
     ({"mark": {}}, ValueError, "needs an operator"),
     ({"$and": []}, ValueError, "at least one filter"),
     ({"$or": [{}]}, ValueError, "at least one condition"),
@@ -150,7 +151,7 @@ def test_bad_codes_and_integer_ids(hashes, given, error, message):
     ({"mark": {"$exists": "no"}}, TypeError, "True or False"),
     (nested(MAX_DEPTH + 1), ValueError, "nested more than 64"),
     (nested(20_000), ValueError, "flatten it"),
-    ({"$or": [{"mark": 0}] * MAX_CONDITIONS}, ValueError, "more than 10000 conditions"),
+    ({"$or": [{"mark": 0}] * (MAX_CONDITIONS + 1)}, ValueError, "more than 10000 conditions"),
 )
 def test_a_bad_filter_is_refused_by_every_call(index, given, error, message):
     for call in (
@@ -167,6 +168,8 @@ def test_a_bad_filter_is_refused_by_every_call(index, given, error, message):
     (lambda index: index.delete(), ValueError, "say which rows"),
     (lambda index: index.delete(where={}), ValueError, "that has a condition"),
     (lambda index: index.delete(["item-0", 1]), TypeError, "mixes"),
+    (lambda index: index.delete(where={"marks": {"$ne": 1}}), ValueError, "the field 'marks'"),
+    (lambda index: index.delete(where={"$not": {"mark.x": 1}}), ValueError, "field 'mark.x'"),
     (lambda index: index.add(X), ValueError, "needs one in ids="),
     (lambda index: index.upsert(X, ids=None), ValueError, "upsert needs ids"),
     (lambda index: index.update(["item-0"]), ValueError, "say what changes"),
@@ -223,6 +226,7 @@ def test_values_at_the_limits_come_back_exactly(index):
     assert rows.ids.tolist() == ids
     assert {name: [row.get(name) for row in rows.metadata] for name in metadata} == metadata
     assert index.count(nested(MAX_DEPTH)) == 1
+    assert index.count({"$or": [{"mark": 0}] * MAX_CONDITIONS}) == 1
     assert len(index.search(X[0], k=10**30).ids) == len(index)
 
 

@@ -4,8 +4,11 @@ import argparse
 import subprocess
 import sys
 
+import lancedb
 import numpy as np
+import pyarrow as pa
 
+from hashdb import HashIndex
 from tools.bench.data import random_codes, scratch, shuffled_ids
 from tools.bench.peer_stores import HashDB, LanceDB, SqliteVec
 from tools.bench.timing import count, describe_machine, duration, once, ratio, row, seconds, table
@@ -91,12 +94,33 @@ def compare(folder, n_rows):
     report("The same, LanceDB with no index on its ids", [*times[:2], upsert_seconds(plain, rows)])
 
 
-def upsert_growth(folder, sizes):
-    table("Rows", "One durable upsert")
-    for n_rows in sizes:
-        rows, store = make_rows(n_rows), HashDB(folder / str(n_rows))
-        fill(store, rows)
-        row(count(n_rows), duration(upsert_seconds(store, rows)))
+def with_vectors(folder, n_rows):
+    """Loading alone: neither side builds anything for searching."""
+    ids, vectors = shuffled_ids(n_rows), np.random.default_rng(0).random((n_rows, 384), np.float32)
+    ours = HashIndex.create(folder / "vectors", metric="l2")
+    schema = pa.schema({"id": pa.string(), "vector": pa.list_(pa.float32(), 384)})
+    theirs = lancedb.connect(folder / "their vectors").create_table("items", schema=schema)
+    spans = [slice(start, start + BATCH) for start in range(0, n_rows, BATCH)]
+
+    def load_ours():
+        for span in spans:
+            ours.add(vectors[span], ids=ids[span], defer=True)
+
+    def load_theirs():
+        for span in spans:
+            lists = pa.FixedSizeListArray.from_arrays(vectors[span].ravel(), 384)
+            theirs.add(pa.table([ids[span], lists], schema=schema))
+
+    table(f"{count(n_rows)} rows of 384 values", "hashdb", "LanceDB")
+    report("Ingest with text ids", [once(load_ours), once(load_theirs)])
+
+
+def large_calls(folder, n_rows):
+    rows, store = make_rows(n_rows), HashDB(folder / "large")
+    fill(store, rows)
+    table(f"{count(n_rows)} rows", "hashdb")
+    row("`check()`", duration(once(store.index.check)))
+    row("`delete` of every other row, by id", duration(once(store.index.delete, rows[0][::2])))
 
 
 def _disk_bytes(folder):
@@ -112,7 +136,8 @@ def main():
     describe_machine("sqlite-vec", "lancedb")
     with scratch() as folder:
         compare(folder, n_rows)
-        upsert_growth(folder, (n_rows // 10, 10 * n_rows))
+        with_vectors(folder, n_rows * 3 // 10)
+        large_calls(folder, 10 * n_rows)
 
 
 if __name__ == "__main__":
