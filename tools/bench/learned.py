@@ -24,17 +24,16 @@ from tools.datasets import fashion_mnist
 
 BATCH = 1000
 RECALL = 0.999
-IVF_LISTS = 1024, 4096
 
 
-def against_faiss(name, codes, queries):
+def against_faiss(name, codes, queries, lists):
     peer, calls = flat_index(codes), in_calls(queries, BATCH)
     with stored(codes) as index:
         one, batch = (compare_top_k(index, peer, queries, size, 10, 0.3) for size in (1, BATCH))
         furthest = index.search(codes=calls[0], k=10).distances[:, -1:]
         index.vacuum()
         size = index.stats()["file_bytes"] / len(codes)
-    ivf, setting = min(tuned_ivf(codes, n_lists, calls[0], furthest) for n_lists in IVF_LISTS)
+    ivf, setting = min(tuned_ivf(codes, n_lists, calls[0], furthest) for n_lists in lists)
     cells = [f"{duration(ours)}, {ratio(theirs, ours)}" for ours, theirs in (one, batch)]
     peers = " / ".join(map(duration, (one[1], batch[1])))
     row(name, f"{size:.0f}", *cells, peers, f"{ratio(ivf, batch[0])} ({setting})")
@@ -43,7 +42,8 @@ def against_faiss(name, codes, queries):
 def tuned_ivf(codes, n_lists, queries, furthest):
     """The time and setting of Faiss's IVF, with the fewest probes that reach RECALL.
 
-    A hit counts if it is as close as the `furthest` exact one.
+    A hit counts if it is as close as the `furthest` exact one. The IVF's counting mode is left
+    out, because in faiss-cpu 1.16 it found no hits here.
     """
     n_bits = 8 * codes.shape[1]
     ivf = faiss.IndexBinaryIVF(faiss.IndexBinaryFlat(n_bits), n_bits, n_lists)
@@ -57,10 +57,8 @@ def tuned_ivf(codes, n_lists, queries, furthest):
     enough = next(n_probes for n_probes in 2 ** np.arange(13) if reaches(int(n_probes)))
     fewer = range(enough // 2 + 1, enough + 1)
     ivf.nprobe = fewer[bisect_left(fewer, True, hi=len(fewer) - 1, key=reaches)]
-    times = []
-    for ivf.use_heap in (False, True):
-        times.append(seconds(lambda batch: ivf.search(batch, 10), [queries], 0.1))
-    return min(times), f"{ivf.nprobe} of {n_lists:,} lists"
+    setting = f"{ivf.nprobe} of {n_lists:,} lists"
+    return seconds(lambda batch: ivf.search(batch, 10), [queries]), setting
 
 
 def many_hits(codes, queries):
@@ -93,6 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--saved", help="a folder that keeps the codes between runs")
     parser.add_argument("--definitions", help="the text embeddings from tools.embeddings")
+    parser.add_argument("--lists", type=int, nargs="+", default=[1024], help="the IVF's to try")
     options = parser.parse_args()
     describe_machine("faiss-cpu")
     sources = [source for source in SOURCES if source != "text" or options.definitions]
@@ -104,7 +103,7 @@ def main():
     headings = "One query", f"Batch of {BATCH:,}", "Faiss flat, one / batch", "Batch against IVF"
     table("1M codes of 64 bits, k = 10", "Bytes a row", *headings)
     for found in sets:
-        against_faiss(*found)
+        against_faiss(*found, options.lists)
     name, codes, queries = sets[0]
     table(name, "Faiss index", "hashdb", "Faiss", "Ratio")
     many_hits(codes, queries)
