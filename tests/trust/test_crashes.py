@@ -84,6 +84,49 @@ def test_killed_maintenance_changes_no_row(path, contents, kind):
     assert len(kill_at_each_step(path, deletion.after, plan(kind, deletion.after), 20_000)) >= 4
 
 
+@pytest.mark.parametrize("kind", ["upsert", "update", "delete"])
+def test_kills_in_a_small_write_and_its_fold_sweep_and_cells(tmp_path, monkeypatch, kind):
+    def write(index):
+        with index:
+            if kind == "upsert":
+                index.upsert(X[0], ids="7", documents="new", metadata={"tags": ["new"]})
+            elif kind == "update":
+                index.update("7", documents="new", metadata={"tags": ["new"]})
+            else:
+                index.delete("7")
+
+    def read(at):
+        with HashIndex.open(at) as index:
+            index.check()
+            (found,) = index.batches()
+            hits = index.search(X[:3], recall=1).ids.tolist(), index.count({"tags": "odd"})
+        return found.ids.tolist(), found.documents, found.metadata, found.vectors.tolist(), hits
+
+    X, ids = workload.VECTORS[:300], list(map(str, range(300)))
+    monkeypatch.setattr("hashdb.operations.neighbours.EXACT_ROWS", 50)
+    monkeypatch.setattr("hashdb.operations.upkeep.LEAST_DELETED", 10**6)
+    with HashIndex.create(path := tmp_path / "index", metric="l2") as index:
+        tags = [["even", "odd"][row % 2 :] for row in range(300)]
+        index.add(X, ids=ids, documents=ids, metadata={"tags": tags})
+        index.delete(ids[::2])
+        index.update("9", documents="in the tail")
+        assert index._header().cells
+    monkeypatch.setattr("hashdb.operations.upkeep.LEAST_DELETED", 1)
+    monkeypatch.setattr("hashdb.operations.upkeep.SWEEP_SECONDS", 60)
+    monkeypatch.setattr("hashdb.operations.upkeep.step_rows", lambda header: 100)
+    monkeypatch.setattr("hashdb.store.rows.TAIL_BLOCKS", 1)
+    write(HashIndex.open(whole := shutil.copytree(path, tmp_path / "whole")))
+    before, after, outcomes = read(path), read(whole), []
+    for step in count():
+        copy = shutil.copytree(path, tmp_path / str(step))
+        if in_child(die_at, step, lambda at=copy: write(HashIndex.open(at))) is None:
+            break
+        outcomes.append([before, after].index(read(copy)))
+        write(HashIndex.open(copy))
+        assert read(copy) == after
+    assert len(outcomes) >= 8 and outcomes == [0] + [1] * (len(outcomes) - 1)
+
+
 def test_a_kill_while_zones_are_built_keeps_the_rows_that_were_added(path, contents):
     with soak.as_if_large():  # but `die_at` sets its own size of stages
         outcomes = kill_at_each_step(path, contents, plan("add", contents, 2 * BLOCK_ROWS))
