@@ -67,15 +67,17 @@ class Writer:
 
     def get(self, name: str, block: int) -> bytes | None:
         """A block as this write has left it so far, verified so that no damage is copied on."""
-        stored = self._get(name, block)
         series = self.header.series.get(name)
-        if stored is None and series and block < self._visible.get(series.number, 0):
+        if series is None or block >= series.n_blocks:
+            return None
+        stored = self._get(name, block)
+        if stored is None and block < self._visible.get(series.number, 0):
             self.reread(View.table, name)  # raises if the block was lost, and not left out
         return stored
 
     def _get(self, name: str, block: int) -> bytes | None:
-        series = self.header.series.get(name)
-        if series is None or block >= series.n_blocks:
+        series = self.header.series[name]
+        if block >= series.n_blocks:
             return None
         key = block_key(series.number, block)
         changes = self._early if key in self._early else self._final

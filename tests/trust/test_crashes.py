@@ -104,6 +104,7 @@ def test_kills_in_a_small_write_and_its_fold_sweep_and_cells(tmp_path, monkeypat
 
     X, ids = workload.VECTORS[:300], list(map(str, range(300)))
     monkeypatch.setattr("hashdb.operations.neighbours.EXACT_ROWS", 50)
+    monkeypatch.setattr("hashdb.operations.cells.TAIL_ROWS", (16, 16))
     monkeypatch.setattr("hashdb.operations.upkeep.LEAST_DELETED", 10**6)
     with HashIndex.create(path := tmp_path / "index", metric="l2") as index:
         tags = [["even", "odd"][row % 2 :] for row in range(300)]

@@ -170,7 +170,7 @@ def test_another_process_never_sees_a_new_model_with_old_codes(tmp_path):
             yield write
             contents = write.after
 
-    n_writes, reads, _ = soak.write_beside_readers(tmp_path / "index", 2, 1, 1000, 0, prunes)
+    n_writes, reads, _ = soak.write_beside_readers(tmp_path / "index", 0.7, 1, 1000, 0, prunes)
     assert n_writes > 0 and reads[0] > 0
 
 

@@ -115,6 +115,27 @@ def with_vectors(folder, n_rows):
     report("Ingest with text ids", [once(load_ours), once(load_theirs)])
 
 
+def filter_kinds(folder, n_rows):
+    """Each filter is new, so none is remembered. All keep about a tenth of the rows."""
+    lots, start = make_rows(n_rows)[2], np.datetime64("2024-01-01T00")
+    metadata = {
+        "lot": lots,
+        "at": start + lots,
+        "tags": [[f"tag {lot % 10}", f"lot {lot}"] for lot in lots.tolist()],
+        "file": [{"page": lot} for lot in lots.tolist()],
+    }
+    index = HashIndex.create(folder / "kinds", n_bits=64)
+    index.add(codes=random_codes(n_rows, 64), metadata=metadata)
+    table(f"Filter on {count(n_rows)} rows", "`count`")
+    for work, where in {
+        "An int below a bound": lambda n: {"lot": {"$lt": 100 + n / 1000}},
+        "A time before a bound": lambda n: {"at": {"$lt": f"2024-01-05T04:00:00.{n:03}"}},
+        "A list has a tag": lambda n: {"tags": {"$in": ["tag 3", f"none {n}"]}},
+        "An int in a dict below a bound": lambda n: {"file.page": {"$lt": 100 + n / 1000}},
+    }.items():
+        row(work, duration(seconds(index.count, list(map(where, range(1000))))))
+
+
 def large_calls(folder, n_rows):
     rows, store = make_rows(n_rows), HashDB(folder / "large")
     fill(store, rows)
@@ -137,6 +158,7 @@ def main():
     with scratch() as folder:
         compare(folder, n_rows)
         with_vectors(folder, n_rows * 3 // 10)
+        filter_kinds(folder, n_rows * 3 // 10)
         large_calls(folder, 10 * n_rows)
 
 
