@@ -28,6 +28,7 @@ _ROW_SECONDS = 6e-7  # and more for each value of the vectors that it wrote
 TAIL_VALUES = 1 << 19  # the newest rows are scanned flat until they hold this many values
 TAIL_ROWS = 512, 4096
 _RATIO, _THOROUGH_RATIO = 2, 8  # a part is built again to take in one newer row for this many
+_OWN_SHARE = 2  # a write finishes a draft of up to this many times its own rows
 _LOOK_EVERY = 64  # commits, or deleted rows, after which to look for parts that have emptied
 
 
@@ -46,7 +47,8 @@ def update_cells(
     deadline, worked = np.inf if thorough else time.monotonic() + seconds, False
     with suppress(StorageError):
         while time.monotonic() < deadline and (draft := _next_draft(writer, thorough)):
-            advance(writer, draft, deadline, threads, progress)
+            is_own = draft.n_slots <= _OWN_SHARE * written  # so that a bulk load ends with cells
+            advance(writer, draft, np.inf if is_own else deadline, threads, progress)
             worked = True
     return worked
 

@@ -24,10 +24,12 @@ from hashdb.store.snapshot import View
 from hashdb.store.vectors import vector_addresses, vector_bytes
 
 EXACT_ROWS = 8192  # an index with no more live rows than this is searched exactly
-_NO_BLOCKS = np.empty(0, np.int64)
 _MOST_SEARCHERS = 64
 # Once searches have needed this share of a series, the rest is verified too, unless it is large.
 _EAGER_SHARE, _EAGER_BYTES = 1 / 16, 1 << 30
+
+
+_NO_PARTS = Lineup([])
 
 
 class _Ready:
@@ -172,7 +174,7 @@ def verify_blocks(view: View, number: int, blocks: np.ndarray) -> np.ndarray:
 
 def _table(view: View, name: str) -> tuple[np.ndarray, int]:
     """The addresses of a series' blocks, as far as they are known, and its number."""
-    return view.table(name, _NO_BLOCKS).addresses, view.header.series[name].number
+    return view.addresses(name), view.header.series[name].number
 
 
 def _searchers(_: View) -> dict[tuple[str, float], tuple[Searcher, int]]:
@@ -192,6 +194,8 @@ def _searcher(view: View, metric: str, recall: float) -> tuple[Searcher, int]:
             )
         else:
             lineup, first_flat = _NO_PARTS, 0
+        if header.n_rows - first_flat <= EXACT_ROWS:  # or the first search would have to run twice
+            view.table(VECTORS, slice(first_flat // block_items(vector_bytes(header)), None))
         searcher = new_searcher(view, metric, lineup, range(first_flat, header.n_rows))
         found = searcher, view.once(live_bitmap).ctypes.data if header.n_deleted else 0
         if len(searchers) < _MOST_SEARCHERS:
@@ -210,6 +214,3 @@ def _ready_parts(view: View) -> _Ready:
     if ready is None or ready.key != key:
         ready = lasting[CELLS] = _Ready(view, key, ready)
     return ready
-
-
-_NO_PARTS = Lineup([])

@@ -1,11 +1,9 @@
 """Reorder Hamming candidates by the query's real-valued scores, or by kept vectors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hashdb.data.arguments import brief, whole_number
-from hashdb.data.metrics import VECTOR_METRICS
 from hashdb.data.vectors import parse_vectors
 from hashdb.errors import argument
 from hashdb.operations.neighbours import compare_rows
@@ -55,27 +53,3 @@ def _best(
 ) -> tuple[np.ndarray, np.ndarray]:
     best = np.argsort(costs, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(order, best, 1), np.take_along_axis(scores, best, 1)
-
-
-class Reordering(NamedTuple):
-    """How many candidates each step takes; 0 skips it. `rescore` runs first."""
-
-    rescore: int
-    rerank: int
-    metric: str
-
-    @property
-    def candidates(self) -> int:
-        return max(self.rescore, self.rerank)
-
-
-def parse_reordering(rescore: Any, rerank: Any, metric: Any) -> Reordering | None:
-    if metric not in VECTOR_METRICS:
-        raise ValueError(f"metric must be one of {', '.join(VECTOR_METRICS)}, got {brief(metric)}")
-    if rescore is None and rerank is None:
-        return None
-    return Reordering(
-        0 if rescore is None else whole_number("rescore", rescore, 1),
-        0 if rerank is None else whole_number("rerank", rerank, 1),
-        metric,
-    )

@@ -99,11 +99,18 @@ def plot(results, path):
 
     figure = Figure(figsize=(5 * len(results), 4), layout="constrained")
     recalls = np.linspace(0.92, TARGETS[-1], 30)
-    for axes, (title, sweeps) in zip(figure.subplots(1, len(results), squeeze=False)[0], results, strict=True):
+    for axes, (title, sweeps) in zip(
+        figure.subplots(1, len(results), squeeze=False)[0], results, strict=True
+    ):
         for index, variants in sweeps.items():
-            speeds = [1 / min(time_at(points, recall, BATCH) for points in variants) or np.nan for recall in recalls]
+            speeds = [
+                1 / min(time_at(points, recall, BATCH) for points in variants) or np.nan
+                for recall in recalls
+            ]
             axes.semilogy(recalls, speeds, label=index, linewidth=3 if index == "hashdb" else 1.5)
-        axes.set(title=title, xlabel="recall@10", ylabel="queries a second, in a batch on one thread")
+        axes.set(
+            title=title, xlabel="recall@10", ylabel="queries a second, in a batch on one thread"
+        )
         axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(path, dpi=90)

@@ -48,7 +48,9 @@ def faiss_hnsw(X, file):
     graph = _kept_faiss(file("hnsw"), lambda: build_hnsw(X))
     indexes = {"float32": graph}
     for name, kind in (("float16", "QT_fp16"), ("8 bits", "QT_8bit")):
-        index = indexes[name] = faiss.IndexHNSWSQ(X.shape[1], getattr(faiss.ScalarQuantizer, kind), 32)
+        index = indexes[name] = faiss.IndexHNSWSQ(
+            X.shape[1], getattr(faiss.ScalarQuantizer, kind), 32
+        )
         index.train(X)
         index.storage.add(X)
         index.hnsw, index.ntotal = graph.hnsw, len(X)
@@ -57,7 +59,9 @@ def faiss_hnsw(X, file):
         index.hnsw.efSearch = effort
         return lambda Q: index.search(Q, K)[1]
 
-    return [Variant(name, partial(tune, index), rising(10, 2000)) for name, index in indexes.items()]
+    return [
+        Variant(name, partial(tune, index), rising(10, 2000)) for name, index in indexes.items()
+    ]
 
 
 def faiss_fast_scan(X, file):

@@ -55,7 +55,10 @@ def main():
     for name in options.sets:
         name, _, metric = name.partition(":")
         title, X, queries = load(name)
-        with scratch() as folder, HashIndex.create(folder / "index", metric=metric or "l2") as index:
+        with (
+            scratch() as folder,
+            HashIndex.create(folder / "index", metric=metric or "l2") as index,
+        ):
             for start in range(0, len(X), options.batch or len(X)):
                 index.add(X[start : start + (options.batch or len(X))])
             titles.append(f"{title}, {index.metric}")

@@ -15,7 +15,9 @@ def load(name):
         X, _, Xq, _ = fashion_mnist(N_QUERIES)
         return "Fashion-MNIST", X.astype(np.float32), {"Xq": Xq.astype(np.float32)}
     with np.load(name) as file:
-        queries = {kind: file[kind][:N_QUERIES].astype(np.float32) for kind in ("Xq", "Xo") if kind in file}
+        queries = {
+            kind: file[kind][:N_QUERIES].astype(np.float32) for kind in ("Xq", "Xo") if kind in file
+        }
         return Path(name).stem, file["X"].astype(np.float32), queries
 
 
@@ -33,20 +35,27 @@ class Truth:
             rough = squares - 2 * products if metric == "l2" else -products
             if metric == "cosine":
                 rough /= np.sqrt(np.maximum(squares, 1e-30))
-            costs, best = np.hstack([costs, rough]), np.hstack([best, np.broadcast_to(some, rough.shape)])
+            costs, best = (
+                np.hstack([costs, rough]),
+                np.hstack([best, np.broadcast_to(some, rough.shape)]),
+            )
             kept = np.argpartition(costs, min(2 * k, costs.shape[1] - 1), axis=1)[:, : 2 * k]
             costs, best = np.take_along_axis(costs, kept, 1), np.take_along_axis(best, kept, 1)
         self._kth = np.sort(self._costs(best), axis=1)[:, min(k, len(rows)) - 1, None]
 
     def recall(self, ids):
         """That of a row of row numbers for each query, with -1 for none."""
-        return float(np.mean((self._costs(ids) <= self._kth + 1e-9 * np.abs(self._kth)) & (ids >= 0)))
+        return float(
+            np.mean((self._costs(ids) <= self._kth + 1e-9 * np.abs(self._kth)) & (ids >= 0))
+        )
 
     def _costs(self, ids):
         costs = np.empty(ids.shape)
         for query, rows, out in zip(self._Q.astype(np.float64), ids, costs, strict=True):
             points = self._X[rows].astype(np.float64)
-            out[:] = np.square(points - query).sum(axis=1) if self._metric == "l2" else -(points @ query)
+            out[:] = (
+                np.square(points - query).sum(axis=1) if self._metric == "l2" else -(points @ query)
+            )
             if self._metric == "cosine":
                 out /= np.maximum(np.linalg.norm(points, axis=1), 1e-300)
         return costs

@@ -13,8 +13,9 @@ import numpy as np
 
 from hashdb.search.neighbours.principal import Arrays
 from hashdb.search.neighbours.searcher import Setting
+from hashdb.search.neighbours.state import CALIBRATED_K
 
-K = 10
+K = CALIBRATED_K
 REACH, MARGIN, PATIENCE, WORK, RECALL, ASSURED = range(6)  # the columns of a ladder
 
 _TRUTH = 96  # true neighbours that are noted for a query

@@ -9,6 +9,7 @@ from hashdb.search.neighbours.costs import distance_and_score, squared_length
 from hashdb.search.neighbours.flat import RUN_ROWS, scan_vectors
 from hashdb.search.neighbours.parts import part_bytes, search_part
 from hashdb.search.neighbours.state import (
+    CALIBRATED_K,
     CALL,
     PART,
     PART_BYTES,
@@ -21,9 +22,6 @@ NOT_FINITE = -1
 STALLED = -1
 _CALL_BYTES = CALL.itemsize
 _FLAT_GROUP = 16  # queries that fit the first-level cache beside a row
-_LEAST_K = (
-    10  # parts measure their recall at this k, and a smaller one would make their bounds tight
-)
 
 
 @kernel
@@ -52,7 +50,7 @@ def nearest(
     n_queries, width = rows.shape
     k, shared, own, queues = width, 16 * RUN_ROWS, 0, 0
     if parts is not None:
-        k = max(width, _LEAST_K)
+        k = max(width, CALIBRATED_K)  # fewer hits would make the bounds too tight
         shared, own, queues = part_bytes(plan, k, n_queries)
     own += QUERY_BYTES + k * PAIR_BYTES
     arena = np.empty(_CALL_BYTES + 128 + shared + n_queries * own, np.uint8)

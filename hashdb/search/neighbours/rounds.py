@@ -26,6 +26,7 @@ from hashdb.search.neighbours.layout import MAX_SLOTS
 from hashdb.search.neighbours.lists import peek, set_key, start_queue, take_lowest
 from hashdb.search.neighbours.sketches import LIKELY_SLACK, compare_slots
 from hashdb.search.neighbours.state import (
+    CALIBRATED_K,
     IP,
     MATRIX,
     PLAN,
@@ -45,6 +46,7 @@ MOST_IN_ROUND = 256  # cells for each query
 
 _LEAN = 0.5  # the cosine of query and row, seen from the centre, that keys assume
 _FATIGUE = 0.06  # by which the reach shrinks when the rank grows by the factor e
+_DEEPER, _DEEP_PATIENCE = 1.5, 1.0  # more patience where k or a filter reach past the calibration
 _STRAGGLERS = 8  # one in this many of the best rows may have been met late
 FIRST_ROUND, _GROWTH = 24, 3
 _FEW_VISITS = 80  # are sorted by insertion
@@ -143,12 +145,15 @@ def plan_round(call: Any, part: Any, query: Any, wanted: int, number: int, out: 
     favour_size()
     if query.flat or query.stalled or query.finished:
         return 0
-    kth = max((query.local - query.offset) / query.factor, query.first_key)
+    # Rows that this part has to offer matter less, the better those of other parts are.
+    kth = max(((query.local + query.bound) / 2 - query.offset) / query.factor, query.first_key)
     if record_at(call.plan, PLAN).metric == IP:
         unit = part.radius
     else:
         unit = 2 * np.sqrt(kth * min(kth, part.radius**2))
-    patient, count = part.patience * _rank_of_most(query.uppers, call.k), 0
+    is_deep = call.k > CALIBRATED_K * call.share * _DEEPER
+    patient = (part.patience + _DEEP_PATIENCE * is_deep) * _rank_of_most(query.uppers, call.k)
+    count = 0
     while count < wanted and query.next_key < np.inf:
         rank = query.rank + count + 1
         reach = part.reach - _FATIGUE * np.log(np.float32(rank))
@@ -260,5 +265,5 @@ def _compare_survivors(call: Any, part: Any, query: Any, bound: float) -> None:
             fresh += seen[memory] != slot
             seen[memory] = slot
         query.work += fresh * slot_work(call)
-        compare_slots(call, part, query, call.scratch + _TAKEN, fresh, LIKELY_SLACK, True)
+        compare_slots(call, part, query, call.scratch + _TAKEN, fresh, LIKELY_SLACK, fresh > 0)
         wanted *= _GROWTH

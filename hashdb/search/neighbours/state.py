@@ -13,6 +13,7 @@ from hashdb.kernels.jit import inlined
 
 L2, COSINE, IP = range(3)  # positions in VECTOR_METRICS
 FLOAT32, FLOAT16, INT8 = range(3)  # positions in VECTOR_TYPES
+CALIBRATED_K = 10  # the number of hits for which a part measures its recall
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:
@@ -104,7 +105,6 @@ def prefetch_bytes(address: int, size: int) -> None:
 
 def filled(dtype: np.dtype, **fields: float) -> np.ndarray:
     """An array of one record. Fields that are left out are zero."""
-    record = np.zeros(1, dtype)
-    record[0] = tuple(fields.pop(name, 0) for name in dtype.names or ())
+    record = np.array([tuple([fields.pop(name, 0) for name in dtype.names or ()])], dtype)
     assert not fields
     return record
