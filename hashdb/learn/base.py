@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from hashdb.data.arguments import PathLike, brief, whole_number
 from hashdb.data.codes import MAX_BITS, code_bytes
 from hashdb.data.vectors import Vectors, parse_vectors
-from hashdb.learn.blas import one_blas_thread
+from hashdb.kernels.blas import one_blas_thread
 from hashdb.learn.filling import fill_with_random_bits
 from hashdb.learn.supervision import (
     Neighbours,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from hashdb.learn.blas import one_blas_thread
+from hashdb.kernels.blas import one_blas_thread
 from hashdb.learn.functions import HASH_FUNCTIONS, shared_features
 from hashdb.learn.geometry import spread
 from hashdb.learn.solvers import SOLVERS, Problem, import_maxflow, signs

@@ -74,7 +74,7 @@ def advance(
         asked = np.random.default_rng(1).choice(
             draft.n_slots, query_count(draft.n_slots), replace=False
         )
-        state = {"queries": vectors_of(asked)}
+        state = {"queries": vectors_of(asked), "own_slots": asked}
         _suspend(writer, draft, state)  # searches read only what is committed
     trial = partial(read, _trial, draft, rows, threads)
     calibrator = Calibrator(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashdb.data.arguments import Progress, whole_number
-from hashdb.data.filters import LABEL_FIELD, has_any_label
+from hashdb.data.filters import HAS_LABEL, has_any_label
 from hashdb.data.labels import Labels
 from hashdb.data.metrics import HAMMING
 from hashdb.data.row_fields import parse_row_labels
@@ -145,7 +145,7 @@ def label_precision(
     labelled, relevant = np.flatnonzero(labels.counts), []
     if not len(labelled):
         raise ValueError("no query has a label")
-    totals = {one: count({LABEL_FIELD: {"$in": list(one)}}) for one in set(wanted) if one}
+    totals = {one: count(has_any_label(one)) for one in set(wanted) if one}
     for start in range(0, len(labelled), _STEP):
         some = labelled[start : start + _STEP]
         options = {"metric": request.metric, "recall": request.recall, "include": "labels"}
@@ -186,7 +186,7 @@ def _parse_queries(header: Header, request: Request) -> tuple[Vectors, bool]:
 def _cut_off(subject: Subject, labels: Labels, k: Any) -> int:
     """k or its default, once the stored labels have proved comparable with the queries'."""
     kind = subject.header.label_kind
-    if kind is None or not subject.count({LABEL_FIELD: {"$exists": True}}):
+    if kind is None or not subject.count(HAS_LABEL):
         raise ValueError(
             "the index has no labelled rows to evaluate against; add some with "
             + argument("labels")

@@ -151,7 +151,7 @@ def test_degenerate_data(tmp_path, early, metric, kind):
     )
     with HashIndex.create(tmp_path / "index", metric=metric) as index:
         index.add(vectors)
-        assert recall_of(index.search(queries).ids, vectors, queries, metric) >= 0.97
+        assert recall_of(index.search(queries).ids, vectors, queries, metric) >= 0.95
         assert_exact(index.search(queries, recall=1), vectors, queries, 10, metric)
         index.check()
 

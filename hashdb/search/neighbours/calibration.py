@@ -19,6 +19,7 @@ K = CALIBRATED_K
 REACH, MARGIN, PATIENCE, WORK, RECALL, ASSURED = range(6)  # the columns of a ladder
 
 _TRUTH = 96  # true neighbours that are noted for a query
+_SHARED = 3  # queries that may have one neighbour in common by chance
 _OCTAVES = 6  # see `_questions`
 _QUERIES = 128, 512
 _FIRST = Setting(-0.12, 0.5, 1, 0)
@@ -65,7 +66,7 @@ def _climb(ladder: np.ndarray, recall: float) -> np.ndarray | None:
 class Calibrator:
     """Works in short steps on a dict of arrays, as `Builder` does.
 
-    The dict starts with some of the part's vectors as `queries`.
+    The dict starts with some of the part's vectors as `queries`, and their `own_slots`.
     `gone` marks the slots that have ceased to exist.
     """
 
@@ -97,7 +98,7 @@ class Calibrator:
             state["truth"] = np.concatenate([state["truth"], costs])
             state["truth_slots"] = np.concatenate([state["truth_slots"], slots])
             return False
-        asked, floors, kth = self._questions()
+        asked, floors, kth, n_wanted = self._questions()
         if 4 * len(asked) < len(queries):  # too few rows differ to tell, so searches will be exact
             return True
         setting, done = Setting(*state["setting"]), len(state["outcomes"])
@@ -109,29 +110,41 @@ class Calibrator:
             return False
         (recalls, work), state["outcomes"] = state["outcomes"].T, np.empty((0, 2))
         # A standard error is taken off, with one miss imagined so that few queries assure little.
-        error = np.sqrt(recalls.var() * len(recalls) + 1 / K**2) / len(recalls)
+        # Where all queries have the same few neighbours, those limit what can be known.
+        misses = (1 - recalls.mean()) * n_wanted
+        error = max(recalls.std() / np.sqrt(len(recalls)), np.sqrt(misses + 1) / n_wanted)
         rung = [*setting[:WORK], work.mean(), recalls.mean(), recalls.mean() - error]
         state["ladder"] = np.vstack([state["ladder"], rung])
         return not self._raise_setting()
 
-    def _questions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The queries that can be judged, the costs up to which they ignore rows, and their k-th.
+    def _questions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        """The queries that can be judged, their floors and k-th costs, and how many rows they want.
 
         Costs rise about evenly each time that the rank doubles. Going back from the furthest known
-        neighbour at that rate gives the cost of an ordinary nearest one. Any nearer row is a copy.
+        neighbour at that rate gives the cost of an ordinary nearest one. A nearer row is a copy,
+        unless many queries share it. Where most do, half the queries ask for rows further down.
         """
         state = self.state
-        truth = np.sort(np.where(self._gone[state["truth_slots"]], np.inf, state["truth"]), axis=1)
-        n_known = np.isfinite(truth).sum(axis=1)
-        asked = np.flatnonzero(n_known > K)
-        truth, last = truth[asked], n_known[asked, None] - 1
-        furthest, middle = np.take_along_axis(truth, np.hstack([last, last // 2]), axis=1).T
-        own = truth[:, 0] if self._least_floor == -np.inf else self._least_floor
-        ordinary = furthest - _OCTAVES * (furthest - middle)
-        floors = np.maximum(own, np.where(ordinary < middle, ordinary, -np.inf))
-        kth = np.sort(np.where(truth > floors[:, None], truth, np.inf), axis=1)[:, K - 1]
-        judged = np.isfinite(kth)
-        return asked[judged], floors[judged], kth[judged]
+        costs = np.where(self._gone[state["truth_slots"]], np.inf, state["truth"])
+        asked = np.flatnonzero(np.isfinite(costs).sum(axis=1) > K)
+        order = np.argsort(costs[asked], axis=1, kind="stable")
+        truth = np.take_along_axis(costs[asked], order, axis=1)
+        slots = np.take_along_axis(state["truth_slots"][asked], order, axis=1)
+        each, last = np.arange(len(asked)), np.isfinite(truth).sum(axis=1) - 1
+        furthest, middle = truth[each, last], truth[each, last // 2]
+        ordinary = np.where(middle < furthest, furthest - _OCTAVES * (furthest - middle), -np.inf)
+        is_shared = np.bincount(slots[:, 0], minlength=1)[slots[:, 0]] > _SHARED
+        floors = np.where(is_shared, self._least_floor, np.maximum(ordinary, self._least_floor))
+        if self._least_floor == -np.inf:  # a query's own row is then among its neighbours
+            has_own = (slots[:, :K] == state["own_slots"][asked, None]).any(axis=1)
+            floors = np.where(has_own, np.maximum(floors, truth[:, 0]), -np.inf)
+        if _SHARED * len(np.unique(slots[:, :K])) < min(slots[:, :K].size, len(self._gone)):
+            floors[::2] = truth[each, each % (last - K + 1)][::2]
+        first = (truth <= floors[:, None]).sum(axis=1)
+        judged = np.flatnonzero(first + K - 1 <= last)
+        wanted = slots[judged[:, None], first[judged, None] + np.arange(K)]
+        kth = truth[judged, first[judged] + K - 1]
+        return asked[judged], floors[judged], kth, len(np.unique(wanted))
 
     def _raise_setting(self) -> bool:
         """Choose the next setting to try, and say whether there is one."""

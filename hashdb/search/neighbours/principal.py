@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hashdb.kernels.blas import one_blas_thread
 from hashdb.kernels.planes import parts
 from hashdb.search.neighbours.layout import MAX_PLANES
 from hashdb.search.neighbours.products import Matrix, aligned
@@ -57,6 +58,7 @@ def sample_size(n_rows: int, n_features: int) -> int:
     return min(n_rows, 8192, max((1 << 22) // n_features, 3 * MAX_PLANES))
 
 
+@one_blas_thread()
 def fit_space(sample: np.ndarray, normalises: bool, rng: np.random.Generator) -> Arrays:
     """The mean, the scale and the rotated principal directions of a sample in random order."""
     points = sample.astype(np.float64)

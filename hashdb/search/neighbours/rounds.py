@@ -45,6 +45,7 @@ ROUND_BYTES = _TAKEN + 4 * SURVIVOR_ROOM
 MOST_IN_ROUND = 256  # cells for each query
 
 _LEAN = 0.5  # the cosine of query and row, seen from the centre, that keys assume
+_WIDE = 2  # times the typical radius of a cell
 _FATIGUE = 0.06  # by which the reach shrinks when the rank grows by the factor e
 _DEEPER, _DEEP_PATIENCE = 1.5, 1.0  # more patience where k or a filter reach past the calibration
 _STRAGGLERS = 8  # one in this many of the best rows may have been met late
@@ -65,21 +66,34 @@ def _cell_work(part: Any) -> int:
 
 @summing_helper
 def write_keys(is_ip: bool, part: Any, query: Any, products: int) -> None:
-    """Queue the cells for a query, given its products with their centres."""
+    """Queue the cells for a query, given its products with their centres.
+
+    The nearest centre comes first, since a copy of the query would be filed there. Under the inner
+    product, a cell comes sooner if one of its rows lies unusually far out.
+    """
     keys, given = pointer(query.keys, np.float32), pointer(products, np.float32)
     lows, highs = pointer(part.lows, np.float32), pointer(part.highs, np.float32)
     lengths, n_planes = pointer(part.lengths, np.float32), record_at(part.centres, MATRIX).width
     if is_ip:
         for cell in range(part.n_cells):
-            keys[cell] = -given[cell]
-    else:
-        own = np.float32(squared_length(query.projected, n_planes) + query.outside**2)
-        for cell in range(part.n_cells):
-            gap = max(own + lengths[cell] - np.float32(2) * given[cell], np.float32(0))
-            along = np.float32(_LEAN) * np.sqrt(gap)
-            rho = min(max(along, lows[cell]), highs[cell])
-            keys[cell] = gap + rho * (rho - np.float32(2) * along)
+            excess = max(highs[cell] - np.float32(_WIDE * part.radius), np.float32(0))
+            keys[cell] = -given[cell] - np.float32(_LEAN) * excess
+        start_queue(query.keys, part.n_cells)
+        query.least_kth = -np.inf
+        return
+    own = np.float32(squared_length(query.projected, n_planes) + query.outside**2)
+    for cell in range(part.n_cells):
+        keys[cell] = max(own + lengths[cell] - np.float32(2) * given[cell], np.float32(0))
     start_queue(query.keys, part.n_cells)
+    nearest = peek(query.keys, part.n_cells)[0]
+    home = nearest + np.float32(1e-6) * own
+    for cell in range(part.n_cells):
+        along = np.float32(_LEAN) * np.sqrt(keys[cell])
+        rho = min(max(along, lows[cell]), highs[cell])
+        key = keys[cell] + rho * (rho - np.float32(2) * along)
+        keys[cell] = key if keys[cell] > home else np.float32(0)
+    start_queue(query.keys, part.n_cells)
+    query.least_kth = (1 - _LEAN**2) * nearest
 
 
 @helper
@@ -89,7 +103,7 @@ def seed(call: Any, part: Any, query: Any, room: int) -> None:
     A cell that had more to give goes back into the queue. `room` holds a pair for each cell.
     """
     favour_size()
-    query.first_key, n_returned = peek(query.keys, part.n_cells)[0], 0
+    n_returned = 0
     while query.n_uppers < call.k and not (query.stalled or query.flat):
         key, cell = peek(query.keys, part.n_cells)
         address = locate(part.cells, cell)
@@ -146,7 +160,7 @@ def plan_round(call: Any, part: Any, query: Any, wanted: int, number: int, out: 
     if query.flat or query.stalled or query.finished:
         return 0
     # Rows that this part has to offer matter less, the better those of other parts are.
-    kth = max(((query.local + query.bound) / 2 - query.offset) / query.factor, query.first_key)
+    kth = max(((query.local + query.bound) / 2 - query.offset) / query.factor, query.least_kth)
     if record_at(call.plan, PLAN).metric == IP:
         unit = part.radius
     else:

@@ -15,27 +15,28 @@ from hashdb.search.neighbours.costs import squared_length
 from hashdb.search.neighbours.products import AT_ONCE, multiply, scratch_bytes
 from hashdb.search.neighbours.state import SPACE
 
-_LARGEST = 1e12  # beyond this length, squares come near the end of float32
+_LARGEST = 1e9  # up to this length, products of squares fit float32
 
 
 @summing_helper
 def place(space: Any, vector: int, length: float, out: int) -> float:
     """Place a vector whose squared length is `length`, and return its length there.
 
-    The result is NaN, and the vector lands on the origin, if the space has no place for it.
+    The result is NaN if distances there say nothing exact about the vector: it is zero under the
+    cosine metric, or so far out that it had to be drawn in.
     """
     values, mean = pointer(vector, np.float32), pointer(space.mean, np.float64)
-    placed, total, scale = pointer(out, np.float32), 0.0, space.scale
-    inverse = 1 / np.sqrt(length) if space.normalises else 1.0
-    for feature in range(space.n_features):
-        value = (values[feature] * inverse - mean[feature]) * scale
-        placed[feature] = value
-        total += value * value
-    if total < _LARGEST**2:
-        return np.sqrt(total)
-    for feature in range(space.n_features):
-        placed[feature] = 0
-    return np.nan
+    placed, scale = pointer(out, np.float32), space.scale
+    inverse, total = 1 / np.sqrt(length) if space.normalises and length else 1.0, np.inf
+    while total > _LARGEST**2:
+        total = 0.0
+        for feature in range(space.n_features):
+            value = (values[feature] * inverse - mean[feature]) * scale
+            placed[feature] = value
+            total += value * value
+        if total > _LARGEST**2:
+            scale *= _LARGEST / 2 / np.sqrt(total)
+    return np.sqrt(total) if scale == space.scale and (length or not space.normalises) else np.nan
 
 
 @summing_helper

@@ -61,14 +61,15 @@ CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work"
 # In the current part's space it is `placed`, with the length `size`, and `projected`, which leaves
 # the length `outside`. A cost c there stands for the true cost `offset + factor * c`.
 # - `keys` orders the cells that it has not visited, with `next_cell` and its `next_key` first.
-#   `first_key` was the lowest of all. It has visited `n_visited`, of which `rank` had allowed rows.
+#   Its reach starts from at least `least_kth`, so that close copies do not end its search.
+# - It has visited `n_visited`, of which `rank` had allowed rows.
 # - `survivors` are the slots that passed.
 # - `seen` remembers most slots that were compared. It is `flat` if it must compare them all,
 #   and `finished` once no rule holds for its next cell.
 QUERY = _record(
     "vector hits n_hits pending n_pending uppers n_uppers stalled work "
     "placed projected seen survivors n_survivors keys next_cell n_visited rank finished flat",
-    "length floor bound local offset factor size outside first_key next_key",
+    "length floor bound local offset factor size outside least_kth next_key",
 )
 QUERY_BYTES, PART_BYTES = QUERY.itemsize, PART.itemsize
 
