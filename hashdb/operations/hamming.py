@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hashdb.kernels.planes import BLOCK_ROWS, parts
+from hashdb.kernels.planes import BLOCK_ROWS, TILE_ROWS, parts
 from hashdb.operations.zones import gaps, zone_table
 from hashdb.search.memory import flat_searcher
 from hashdb.search.searcher import Hits, Searcher, finish, flat_work, no_hits, within
@@ -14,7 +14,8 @@ _ZONE_SHARE = 256  # zones serve filters that keep at least one row in this many
 _ROWS_PER_HIT = 400  # and a k of at most one row in this many
 _FILTERS = 4  # how many are remembered for each commit
 _COPY_BITS = 1 << 28  # the most that a filter's copy of the codes holds
-_COPY_CALL_WORK, _COPY_BIT_WORK = 200_000, 1.5  # to make a copy, in the unit of `flat_work`
+# A copy's work, in the unit of `flat_work`: once, for each bit, and for each plane read.
+_COPY_CALL_WORK, _COPY_BIT_WORK, _COPY_PLANE_WORK = 200_000, 1.5, 6
 
 
 def nearest_codes(
@@ -95,7 +96,9 @@ class _Rows:
         """Note the work that some queries take without the copy, and make it if it is due."""
         with_copy = n_queries * flat_work(self._n_allowed, self._n_bits, n_queries)
         self._lost_work = max(self._lost_work + work - with_copy, 0)
-        price = _COPY_CALL_WORK + _COPY_BIT_WORK * self._n_allowed * self._n_bits
+        n_tiles = min(self._n_allowed, parts(view.header.n_rows, TILE_ROWS))
+        each_bit = _COPY_BIT_WORK * self._n_allowed + _COPY_PLANE_WORK * n_tiles
+        price = _COPY_CALL_WORK + self._n_bits * each_bit
         if self._allowed is not None and self._lost_work > price:
             rows = bitmap_rows(self._allowed)
             self._copy = flat_searcher(read_codes(view, rows), self._n_bits), rows.astype(np.uint32)
