@@ -38,8 +38,6 @@ def get(
     by_id = bool(ids or ids_file)
     if by_id == bool(where or limit):
         raise click.UsageError("Choose the rows either by id, or with --where or --limit.")
-    if scheduler and not by_id:
-        raise click.UsageError("With --scheduler, choose the rows by id.")
     with opened(path, immutable=immutable, scheduler=scheduler) as index, ExitStack() as stack:
         stats = index.stats()
         if by_id:

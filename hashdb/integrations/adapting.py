@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 
-from hashdb import HashIndex, IndexExistsError, IndexNotFoundError, Rows, UnknownIdError
 from hashdb.data.arguments import PathLike
+from hashdb.data.results import Rows
+from hashdb.errors import IndexExistsError, IndexNotFoundError, UnknownIdError
+from hashdb.index import HashIndex
 
 
 def open_or_create(path: PathLike, metric: str | None) -> HashIndex:

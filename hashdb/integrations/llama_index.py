@@ -18,8 +18,8 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
 
-from hashdb import HashIndex
 from hashdb.data.arguments import PathLike
+from hashdb.index import HashIndex
 from hashdb.integrations.adapting import get_existing, open_or_create, similarity
 
 _SOURCE = "_node_source"  # a node's own metadata may have a key ref_doc_id
