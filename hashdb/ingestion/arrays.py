@@ -118,8 +118,9 @@ def _array_table(arrays: dict[str, Any]) -> Table:
 
 
 def _type(array: Any) -> pa.DataType:
-    try:  # a matrix of bools counts as one of numbers
-        is_bits = array.ndim > 1 and array.dtype == bool
-        return pa.list_(pa.uint8()) if is_bits else to_arrow(array[:1]).type
+    try:
+        if array.ndim > 1 and array.dtype.kind in "fiub":  # pa.array would import pandas
+            return pa.list_(pa.float32() if array.dtype.kind == "f" else pa.int64())
+        return to_arrow(array[:1]).type
     except pa.ArrowException:  # an unknown type is refused only if its column is read
         return pa.opaque(pa.null(), str(array.dtype), "NumPy")

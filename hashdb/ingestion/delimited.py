@@ -41,8 +41,10 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
         content = mmap(file.fileno(), 0, access=ACCESS_READ)
     start = len(BOM_UTF8) * (content[:3] == BOM_UTF8) + len(skipped.encode())
     separator = options.separator or dialect.find_separator(lines)
-    known = options.quotes or CODE in lines[0]
-    quotes = options.quotes is not False and _has_quoting(content, start, separator.encode(), known)
+    quotes = spans = False
+    if options.quotes is not False:
+        known = options.quotes or CODE in lines[0]
+        quotes, spans = _quoting(content, start, separator.encode(), known)
     parser = csv.reader(lines, delimiter=separator, quotechar='"' if quotes else None)
     ends, rows = [0], []  # the line after each row that is not blank
     for row in parser:
@@ -80,7 +82,7 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
     blanks = [end + separator.join([cell] * len(names)) for end in "\r\n" for cell in ("", '""')]
     whole = any(content.find(blank.encode(), max(start - 1, 0)) >= 0 for blank in blanks)
     parse: dict[str, Any] = {"delimiter": separator, "quote_char": quotes and '"'}
-    parse["ignore_empty_lines"] = not keeps_blanks
+    parse |= {"ignore_empty_lines": not keeps_blanks, "newlines_in_values": spans}
 
     def read(wanted: list[str], size: int) -> Chunks:
         for block in _blocks(content, start, names, names if whole else wanted, parse):
@@ -121,7 +123,7 @@ def _blocks(content: mmap, start: int, names: list[str], wanted: list[str], pars
         yield from csv.open_csv(
             pa.py_buffer(content)[start:end],
             csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
-            csv.ParseOptions(**parse, newlines_in_values=True, invalid_row_handler=on_misfit),
+            csv.ParseOptions(**parse, invalid_row_handler=on_misfit),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(wanted, pa.binary()),
                 include_columns=wanted,
@@ -142,8 +144,8 @@ def _misfit(line: int, expected: int, found: int) -> ValueError:
     return ValueError(f"line {line} does not have the table's {expected} cells, but {found}")
 
 
-def _has_quoting(content: mmap, start: int, separator: bytes, known: bool) -> bool:
-    """Whether quotes enclose cells, or are plain text as in TSV written without a library.
+def _quoting(content: mmap, start: int, separator: bytes, known: bool) -> tuple[bool, bool]:
+    """Whether quotes enclose cells, unlike in plain TSV, and whether some cell spans lines.
 
     PyArrow lets a stray quote run on to the next one, which would merge the rows between them.
     """
@@ -156,16 +158,16 @@ def _has_quoting(content: mmap, start: int, separator: bytes, known: bool) -> bo
         return found.end() if found else start
 
     if content.find(b'"', start) < 0 or (place := first_stray(rb'[^"\r\n]')) == len(content):
-        return True
+        return True, False
     content.seek(max(content.rfind(b"\n", 0, max(content.rfind(b"\n", 0, place), 0)) + 1, start))
     counts = (line.count(separator) for line in iter(content.readline, b"") if line.strip())
     usual = next(counts)
     is_tab = separator == b"\t"
     lines_are_rows = not known and (usual or is_tab) and all(count == usual for count in counts)
     if is_tab and lines_are_rows:
-        return False
+        return False, False
     if not lines_are_rows and (place := first_stray(rb'[^"]')) == len(content):
-        return True
+        return True, True
     other = f", or {argument('quotes', True)} if the cell spans lines" if lines_are_rows else ""
     raise ValueError(
         f'line {_line(content, place)} has a quote that does not close with its cell; write " as '
