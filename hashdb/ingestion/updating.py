@@ -29,8 +29,10 @@ def update_from_files(
 
     Parameters
     ----------
-    index, files, progress, **options
+    index, files
         As for `ingest`. The files have ids, and no vectors.
+    progress, **options : optional
+        As for `ingest`.
 
     Returns
     -------
