@@ -113,7 +113,7 @@ def build(
         wants_codes |= bool(first.code_bytes) or (has_labels and not had_no_model)
         metric = default_metric(metric, keep_vectors, wants_codes)
         first_header(None, DEFAULT_BITS, keep_vectors, metric)  # refuses bad settings early
-        ready_made = not first.n_features or data.options.codes or data.options.code_column
+        ready_made = bool(not first.n_features or data.options.codes or data.options.code_column)
         if model is None:
             try:
                 exported = exported_model(first)
