@@ -137,13 +137,15 @@ def test_progress_on_a_terminal_and_silence_on_a_closed_pipe(shop):
     termios.tcsetwinsize(terminal, (24, 80))
     reader, writer = os.pipe()
     os.close(reader)
-    command = [*LAUNCHER, "export", "shop", "-", "--format", "csv", "--where", "price<1"]
+    command = [*LAUNCHER, "check", "shop"]
     status = subprocess.run(command, stdout=writer, stderr=terminal, check=False).returncode
+    os.set_blocking(screen, False)  # so that an empty screen is an error, not a wait
     shown = os.read(screen, 1 << 16).decode()
     for descriptor in (screen, terminal, writer):
         os.close(descriptor)
     assert status == 1
-    assert [part.split(":")[0] for part in shown.split("\r") if part.strip()] == ["exporting"]
+    parts = [part for part in re.split("[\r\n]", shown) if part.strip()]
+    assert parts and all(re.match(r"[\w' ]+: +\d+%\|", part) for part in parts)  # bars alone
 
 
 @pytest.mark.parametrize("name", main.commands)
