@@ -30,6 +30,7 @@ from tools.datasets import fashion_mnist, load_npz
 BATCH = 1000
 BILLION = 10**9
 FILES = 8
+COPIES = 4  # of the vectors in the index of codes, lest its fixed costs weigh too much
 THREADS_PER_WORKER = 8  # in the estimate
 WARM_ROWS = 20_000  # enough for two shards to build cells
 
@@ -156,7 +157,9 @@ def measure(client, cluster, folder, data, codes):
 
     model = ILH(random_state=0).fit(X[:5000], data.y[:5000])
     ingested(client, folder / "warm-codes", warm, model=model)
-    coded, coded_time = ingested(client, folder / "coded", files, model=model)
+    ingested(client, folder / "warm-int8", warm, keep_vectors="int8")
+    more = write_files(folder / "more", np.tile(X, (COPIES, 1)), np.tile(data.y, COPIES))
+    coded, coded_time = ingested(client, folder / "coded", more, model=model)
     small, small_time = ingested(client, folder / "int8", files, keep_vectors="int8")
     kinds = {
         "64-bit codes": (coded, coded_time, search_times(by_codes[0], "codes", queries)),
@@ -164,7 +167,7 @@ def measure(client, cluster, folder, data, codes):
         "int8 vectors": (small, small_time, search_times(small, "Q", Q)),
     }
     costs = {
-        name: Costs(bytes_per_row(index), 2 * elapsed / len(X), *searches)
+        name: Costs(bytes_per_row(index), 2 * elapsed / len(index), *searches)
         for name, (index, elapsed, searches) in kinds.items()
     }
     sizing(fixed, costs)
