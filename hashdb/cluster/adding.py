@@ -32,8 +32,11 @@ def add(
 ) -> np.ndarray:
     """Store a batch and return its ids. `X` is what its vectors were given as."""
     header = state.header
-    if batch.size and batch.vectors is not None and state.model is not None:
-        state.model.parse(batch.vectors)  # checks the width, and the names of a frame's columns
+    if batch.size and state.model is not None:
+        if batch.model_digest not in (None, state.model.digest):
+            raise ValueError("the rows' codes come from another model; add their vectors instead")
+        if batch.vectors is not None:
+            state.model.parse(batch.vectors)  # the width, and the names of a frame's columns
     if not upsert:
         batch.require_distinct_ids()
     kept_bytes = 4 * batch.vectors.n_features if header.keep_vectors and batch.vectors else 0

@@ -6,10 +6,14 @@ from xxhash import xxh3_128_digest
 
 from hashdb.cluster.routing import shard_numbers
 from hashdb.cluster.shards import Shards
-from hashdb.cluster.state import read_state
+from hashdb.cluster.state import read_shard, read_state
 from hashdb.data.arguments import brief
 from hashdb.errors import CorruptIndexError
 from hashdb.index import HashIndex
+from hashdb.store.flags import live_bitmap
+from hashdb.store.ids import read_ids
+from hashdb.store.rows import row_chunks
+from hashdb.store.snapshot import View
 
 _BATCH_ROWS = 1 << 17
 
@@ -26,9 +30,14 @@ def check(shards: Shards) -> None:
 def _check_shard(n_shards: int, index: HashIndex, number: int) -> bytes:
     """Returns a digest of the shard's model."""
     index.check()
-    for rows in index.batches(_BATCH_ROWS):
-        if len(strays := rows.ids[shard_numbers(rows.ids, n_shards) != number]):
+    read_shard(index, _check_routing, number, n_shards)
+    return xxh3_128_digest(b"" if index.model is None else index.model.to_bytes())
+
+
+def _check_routing(view: View, number: int, n_shards: int) -> None:
+    for rows in row_chunks(view.once(live_bitmap), _BATCH_ROWS):
+        ids = read_ids(view, rows)
+        if len(strays := ids[shard_numbers(ids, n_shards) != number]):
             raise CorruptIndexError(
                 f"it holds id {brief(strays[0])}, which belongs in another shard"
             )
-    return xxh3_128_digest(b"" if index.model is None else index.model.to_bytes())

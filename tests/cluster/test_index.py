@@ -111,7 +111,7 @@ def test_rows_that_are_read_remember_their_model(client, index, tmp_path, digits
             for given in (rows, index.sample(9)):
                 with pytest.raises(ValueError, match="another model"):
                     target.add_rows(given)
-            assert len(target) == 0
+            assert target.add(digits.X[0]).tolist() == [0]  # not even the ids' kind was fixed
     assert index.delete(rows.ids) == 4
     index.add_rows(rows)
     assert index.get(rows.ids).to_frame().equals(rows.to_frame())
