@@ -452,7 +452,7 @@ class ShardedIndex:
         ValueError, TypeError
             If the index has no labels, or `search` would refuse an argument.
         """
-        shards, state = self._open_shards(), self._state()
+        shards, state, where = self._open_shards(), self._state(), self._parsed(where)
         return self._classifier.classify(shards, state, self.search, Q, codes, k, where)
 
     def evaluate(

@@ -99,7 +99,7 @@ class Classifier:
         k: Any,
         where: Any,
     ) -> Classification:
-        """`search` is that of the sharded index."""
+        """`search` is that of the sharded index, and `where` a parsed filter or None."""
         k, metric = whole_number("k", k, 1), local.search_metric(state.header, codes)
 
         def calibration() -> Calibration:

@@ -76,6 +76,7 @@ def test_update_changes_only_what_it_names(index):
         METADATA[C] | {"tags": ["blue"]},
         METADATA[D] | {"new": 2},
     ]
+    assert index.classify(np.ones(4), where={"size": {"$ne": "large"}}).labels == "kept"
     index.update([], labels=[])
     assert index.add([]).size == index.delete([]) == 0
 
