@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -589,6 +589,44 @@ class HashIndex:
             If the index has no model, or a vector has another width, NaN or infinity.
         """
         return require_model(self.model).encode(X, threads=self._threads)
+
+    @overload
+    def search(
+        self,
+        Q: Any = None,
+        k: int = 10,
+        *,
+        codes: Any = None,
+        like: int | str | None = None,
+        where: Any = None,
+        ids: Any = None,
+        exclude: Any = None,
+        metric: str | None = None,
+        recall: float = DEFAULT_RECALL,
+        within: None = None,
+        rerank: int | None = None,
+        rescore: int | None = None,
+        include: Any = (),
+    ) -> SearchResult: ...
+
+    @overload
+    def search(
+        self,
+        Q: Any = None,
+        k: int = 10,
+        *,
+        codes: Any = None,
+        like: Any = None,
+        where: Any = None,
+        ids: Any = None,
+        exclude: Any = None,
+        metric: str | None = None,
+        recall: float = DEFAULT_RECALL,
+        within: float | None = None,
+        rerank: int | None = None,
+        rescore: int | None = None,
+        include: Any = (),
+    ) -> SearchResult | list[SearchResult]: ...
 
     def search(
         self,

@@ -71,7 +71,8 @@ class HashDBVectorStore(BasePydanticVectorStore):
 
     def __init__(self, path: PathLike, *, metric: str | None = None, **fields: Any) -> None:
         index = open_or_create(path, metric)
-        super().__init__(**fields | {"path": str(index.path), "metric": metric or index.metric})
+        fields |= {"path": str(index.path), "metric": metric or index.metric}
+        super().__init__(**fields)
         self._index = index
 
     @classmethod
@@ -130,7 +131,7 @@ class HashDBVectorStore(BasePydanticVectorStore):
             raise ValueError("this store answers only queries with an embedding, in mode 'default'")
         # LlamaIndex's retrievers pass empty lists of ids to mean no restriction.
         sources = {_SOURCE: {"$in": query.doc_ids}} if query.doc_ids else None
-        hits = self._index.search(
+        hits: Any = self._index.search(
             query.query_embedding,
             query.similarity_top_k,
             ids=query.node_ids or None,
