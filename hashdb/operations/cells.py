@@ -123,7 +123,7 @@ def _due_span(
         return free[first].start if first < len(free) and is_quick else covered, header.n_rows
     if (
         first < len(free) - 1
-        and sum(counts[first:])
+        and any(counts[first:])
         and (not drafts or 4 * sum(counts[first:]) < drafts[0].n_slots)
     ):
         return free[first].start, header.n_rows if thorough else covered

@@ -36,7 +36,8 @@ class _Ready:
     """The ready parts of a commit, loaded, and their lineups. Later commits may share it."""
 
     def __init__(self, view: View, key: Any, older: _Ready | None) -> None:
-        self.key, self.lineups = key, {}
+        self.key = key
+        self.lineups: dict[float, Lineup] = {}
         known = older.cells if older else {}
         self.cells: dict[Any, Cells] = {
             one: known.get(one) or load_cells(view, one[0]) for one in key

@@ -92,8 +92,8 @@ def search(view: View, request: Request, threads: int) -> SearchResult | list[Se
     kept &= kept.cumsum(axis=1) <= k
     if within is not None:
         kept &= found.distances <= within
-    rows, distances, scores = (None if array is None else array[kept] for array in found)
-    result = _flat_result(view, rows, distances, scores, include)
+    scores = None if found.scores is None else found.scores[kept]
+    result = _flat_result(view, found.rows[kept], found.distances[kept], scores, include)
     return shape_result(result, kept.sum(axis=1), single, as_list=within is not None)
 
 
@@ -190,7 +190,7 @@ def allowed_rows(
     rows, allowed = rows[rows != NOT_FOUND], allowed.copy()
     bits = allowed[rows >> 6] & (np.uint64(1) << (rows & 63).astype(np.uint64))
     np.bitwise_xor.at(allowed, rows >> 6, bits)
-    return allowed, count - np.count_nonzero(bits)
+    return allowed, count - int(np.count_nonzero(bits))
 
 
 def check_like(header: Header, request: Request, order: Order) -> bool:

@@ -10,7 +10,7 @@ N_QUERIES = 1000
 
 
 def load(name):
-    """A set's title, rows and queries by kind. `name` is `fashion` or a file of `tools.embeddings`."""
+    """A set's title, rows and queries by kind. `name` is `fashion` or an `.npz` file."""
     if name == "fashion":
         X, _, Xq, _ = fashion_mnist(N_QUERIES)
         return "Fashion-MNIST", X.astype(np.float32), {"Xq": Xq.astype(np.float32)}

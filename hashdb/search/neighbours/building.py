@@ -201,7 +201,7 @@ class Builder:
             for cell in cells:
                 slots = state["members"][cell][state["members"][cell] != EMPTY]
                 _, projected, _, outside = self._project(slots)
-                centre = state["centres"][cell], state["centre_scales"][cell]
+                centre = state["centres"][cell], float(state["centre_scales"][cell])
                 data, distances = write_cell(slots, projected, outside, *centre)
                 own = distances[: state["n_own"][cell]]
                 state["radii"][:, cell] = own.min(), own.max()

@@ -21,11 +21,11 @@ REACH, MARGIN, PATIENCE, WORK, RECALL, ASSURED = range(6)  # the columns of a la
 _TRUTH = 96  # true neighbours that are noted for a query
 _SHARED = 3  # queries that may have one neighbour in common by chance
 _OCTAVES = 6  # see `_questions`
-_QUERIES = 128, 512
+_QUERIES = 128, 512  # at least and at most; else one for every 32 rows
 _FIRST = Setting(-0.12, 0.5, 1, 0)
 _REACH_STEP, _MARGIN_STEP = 0.05, 0.25
 _MOST_REACH, _MOST_MARGIN = 100, 8
-_PATIENCE = 0.75  # for each factor e by which the misses are to shrink
+_PATIENCE, _LEAST_MARGIN = 0.8, 0.29  # for each factor e by which the misses are to shrink
 _ENOUGH, _MOST_RUNGS = 0.995, 50
 _WORK_GROWTH = 0.3  # from one reach to the next
 _STEP_WORK = 1e8  # in about nanoseconds
@@ -38,13 +38,18 @@ type Trial = Callable[
 
 def query_count(n_slots: int) -> int:
     """How many of a part's rows should serve as queries."""
-    return min(int(np.clip(n_slots // 64, *_QUERIES)), n_slots)
+    return min(int(np.clip(n_slots // 32, *_QUERIES)), n_slots)
 
 
 def setting_for(ladder: np.ndarray, recall: float) -> Setting | None:
     """The cheapest setting that is assured of this recall, or None if only exact search is."""
     point = _climb(ladder, recall)
-    return None if point is None else Setting(*point[: WORK + 1].tolist())
+    if point is None:
+        return None
+    # Queries like the data may need little margin and no patience, but others do.
+    point[MARGIN] = max(point[MARGIN], -_LEAST_MARGIN * np.log(1 - recall))
+    point[PATIENCE] = max(point[PATIENCE], -_PATIENCE * np.log(1 - recall))
+    return Setting(*point[: WORK + 1].tolist())
 
 
 def measured_recall(ladder: np.ndarray, recall: float) -> float:
@@ -58,9 +63,11 @@ def _climb(ladder: np.ndarray, recall: float) -> np.ndarray | None:
     if recall >= 1 or not len(reaching):
         return None
     if not reaching[0]:
-        return ladder[0]
+        return ladder[0].copy()
     below, above = ladder[reaching[0] - 1 : reaching[0] + 1]
-    return below + (above - below) * (recall - below[ASSURED]) / (above - below)[ASSURED]
+    point = below + (above - below) * (recall - below[ASSURED]) / (above - below)[ASSURED]
+    point[PATIENCE] = above[PATIENCE]  # it acts in whole cells, so a value between may gain nothing
+    return point
 
 
 class Calibrator:
@@ -93,8 +100,10 @@ class Calibrator:
         state = self.state
         queries, known = state["queries"], len(state["truth"])
         if known < len(queries):
-            some = queries[known : known + max(int(3 * _STEP_WORK / self._flat_work), 8)]
-            slots, costs, _ = self._trial(None, some, _TRUTH, np.full(len(some), self._least_floor))
+            unknown = queries[known : known + max(int(3 * _STEP_WORK / self._flat_work), 8)]
+            slots, costs, _ = self._trial(
+                None, unknown, _TRUTH, np.full(len(unknown), self._least_floor)
+            )
             state["truth"] = np.concatenate([state["truth"], costs])
             state["truth_slots"] = np.concatenate([state["truth_slots"], slots])
             return False
@@ -164,7 +173,7 @@ class Calibrator:
             gains[1 - raised] *= 1.15  # so that neither waits for ever
             if raised == REACH:
                 steps[REACH] *= np.clip(_WORK_GROWTH / growth, 0.5, 2)
-        raised = np.where(is_open, gains, -1).argmax()
+        raised = int(np.where(is_open, gains, -1).argmax())
         state["setting"] = setting = rung[: WORK + 1].copy()
         setting[raised] += steps[raised]
         setting[PATIENCE] = max(setting[PATIENCE], -_PATIENCE * np.log(1 - rung[ASSURED]))

@@ -39,7 +39,7 @@ def start_queue(keys: int, count: int) -> None:
 
 
 @helper
-def peek(keys: int, count: int) -> tuple[float, int]:
+def peek(keys: int, count: int) -> tuple[np.float32, int]:
     """A queue's lowest key and its position. The key is infinite if none is left."""
     favour_size()
     leaders, lowest, group = keys + 256 * (count + 63 >> 6), np.float32(np.inf), 0

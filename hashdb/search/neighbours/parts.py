@@ -26,6 +26,7 @@ from hashdb.search.neighbours.rounds import (
 from hashdb.search.neighbours.sketches import certain_slack, compare_slots
 from hashdb.search.neighbours.space import length_outside, place
 from hashdb.search.neighbours.state import (
+    CALIBRATED_K,
     COSINE,
     IP,
     MATRIX,
@@ -38,6 +39,8 @@ from hashdb.search.neighbours.visit import SURVIVOR_BYTES
 
 _SLOTS_FOR_A_HIT = 25  # about what a search by cells costs for each of its k hits
 _FLAT_GROUP = 64
+# A large k or a narrow filter reaches deeper than the part has measured, and takes more care.
+_DEEP, _DEEP_STRANGENESS = 1.5, 0.3
 
 
 @inlined
@@ -77,6 +80,7 @@ def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, qu
         return
     call.flat_work, call.share = n_allowed * slot_work(call), min(n_allowed / part.n_slots, 1.0)
     flat = part.exact or n_allowed < _SLOTS_FOR_A_HIT * call.k
+    strangeness = _DEEP_STRANGENESS * (call.k > _DEEP * CALIBRATED_K * call.share)
     projected = own + n_queries * _lines(4 * plan.n_features)
     others, room = (
         projected + 4 * MAX_PLANES * n_queries,
@@ -93,7 +97,7 @@ def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, qu
         query.survivors = query.pending + pending_room(call.k) * PAIR_BYTES
         query.n_uppers = query.n_pending = query.n_survivors = query.work = 0
         query.n_visited = query.rank = query.finished = 0
-        query.local = np.inf
+        query.local, query.strangeness = np.inf, strangeness
         _place_query(plan.metric, space, query)
         query.flat = flat or query.size != query.size
     multiplying = call.scratch + ROUND_BYTES

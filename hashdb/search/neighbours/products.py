@@ -131,16 +131,17 @@ def multiply(matrix_address: int, vectors: int, count: int, out: int, scratch: i
 
 
 @summing_helper
-def _round(vector: int, width: int, out: int) -> float:
+def _round(vector: int, width: int, out: int) -> np.float32:
     """Write a vector as int16 multiples of the unit that is returned. No product can overflow."""
     values, rounded = pointer(vector, np.float32), pointer(out, np.int16)
     total, largest = np.float32(0), np.int32(0)
     for place in range(width):
         total += abs(values[place])
         largest = max(largest, np.int32(pointer(vector, np.int32)[place] & 0x7FFFFFFF))
-    unit = np.float32(max(np.int32(largest).view(np.float32) / 32000, total / 8e6, 1e-30))
+    peak = np.float64(np.int32(largest).view(np.float32))
+    unit = np.float32(max(peak / 32000, np.float64(total) / 8e6, 1e-30))
     inverse = np.float32(1) / unit
-    rounded[width & -2 | 1 if width & 1 else 0] = 0
+    rounded[(width - 1) | 1] = 0  # completes the last pair of an odd width
     for place in range(width):
         rounded[place] = np.int32(np.rint(values[place] * inverse))
     return unit

@@ -26,7 +26,6 @@ from hashdb.search.neighbours.layout import MAX_SLOTS
 from hashdb.search.neighbours.lists import peek, set_key, start_queue, take_lowest
 from hashdb.search.neighbours.sketches import LIKELY_SLACK, compare_slots
 from hashdb.search.neighbours.state import (
-    CALIBRATED_K,
     IP,
     MATRIX,
     PLAN,
@@ -47,7 +46,10 @@ MOST_IN_ROUND = 256  # cells for each query
 _LEAN = 0.5  # the cosine of query and row, seen from the centre, that keys assume
 _WIDE = 2  # times the typical radius of a cell
 _FATIGUE = 0.06  # by which the reach shrinks when the rank grows by the factor e
-_DEEPER, _DEEP_PATIENCE = 1.5, 1.0  # more patience where k or a filter reach past the calibration
+# A query that lies further from its nearest centre than all of that centre's rows is unlike those
+# that the part measured itself with. Each third of a radius further is one unit of strangeness,
+# which adds this much reach and patience.
+_STRANGE_REACH, _STRANGE_PATIENCE, _MOST_STRANGE = 0.15, 3.0, 2.0
 _STRAGGLERS = 8  # one in this many of the best rows may have been met late
 FIRST_ROUND, _GROWTH = 24, 3
 _FEW_VISITS = 80  # are sorted by insertion
@@ -85,7 +87,9 @@ def write_keys(is_ip: bool, part: Any, query: Any, products: int) -> None:
     for cell in range(part.n_cells):
         keys[cell] = max(own + lengths[cell] - np.float32(2) * given[cell], np.float32(0))
     start_queue(query.keys, part.n_cells)
-    nearest = peek(query.keys, part.n_cells)[0]
+    nearest, position = peek(query.keys, part.n_cells)
+    beyond = np.sqrt(np.float64(nearest)) / max(highs[position], 1e-30) - 1
+    query.strangeness = min(max(3 * beyond, query.strangeness), _MOST_STRANGE)
     home = nearest + np.float32(1e-6) * own
     for cell in range(part.n_cells):
         along = np.float32(_LEAN) * np.sqrt(keys[cell])
@@ -165,12 +169,15 @@ def plan_round(call: Any, part: Any, query: Any, wanted: int, number: int, out: 
         unit = part.radius
     else:
         unit = 2 * np.sqrt(kth * min(kth, part.radius**2))
-    is_deep = call.k > CALIBRATED_K * call.share * _DEEPER
-    patient = (part.patience + _DEEP_PATIENCE * is_deep) * _rank_of_most(query.uppers, call.k)
-    count = 0
+    if query.n_visited > 2 * query.rank + 1:  # the allowed rows lie elsewhere
+        query.strangeness = max(query.strangeness, 1.0)
+    patience = part.patience + _STRANGE_PATIENCE * query.strangeness
+    patient, count = patience * _rank_of_most(query.uppers, call.k), 0
     while count < wanted and query.next_key < np.inf:
         rank = query.rank + count + 1
-        reach = part.reach - _FATIGUE * np.log(np.float32(rank))
+        reach = (
+            part.reach + _STRANGE_REACH * query.strangeness - _FATIGUE * np.log(np.float32(rank))
+        )
         if rank > patient and query.next_key > kth + unit * reach:
             break
         words(out)[count] = query.next_cell << 40 | number << 20 | rank

@@ -62,6 +62,7 @@ CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work"
 # the length `outside`. A cost c there stands for the true cost `offset + factor * c`.
 # - `keys` orders the cells that it has not visited, with `next_cell` and its `next_key` first.
 #   Its reach starts from at least `least_kth`, so that close copies do not end its search.
+#   Its `strangeness` is above 0 if it lies outside the part's data.
 # - It has visited `n_visited`, of which `rank` had allowed rows.
 # - `survivors` are the slots that passed.
 # - `seen` remembers most slots that were compared. It is `flat` if it must compare them all,
@@ -69,7 +70,7 @@ CALL = _record("plan allowed k scratch missing n_missing missing_room flat_work"
 QUERY = _record(
     "vector hits n_hits pending n_pending uppers n_uppers stalled work "
     "placed projected seen survivors n_survivors keys next_cell n_visited rank finished flat",
-    "length floor bound local offset factor size outside least_kth next_key",
+    "length floor bound local offset factor size outside least_kth next_key strangeness",
 )
 QUERY_BYTES, PART_BYTES = QUERY.itemsize, PART.itemsize
 

@@ -90,7 +90,11 @@ def visit(
     weight, gain = _sum_planes(cell, n_planes, gap, ahead, n_lines, scratch)
     distance = np.sqrt(gap + query.outside**2)
     slope = max(2 * head[INSIDE] * gain, 1e-30)
-    lift = (0 if wanted else part.margin) * np.sqrt(_VARIANCE / n_planes) * distance
+    lift = (
+        (0 if wanted else part.margin + query.strangeness / 2)
+        * np.sqrt(_VARIANCE / n_planes)
+        * distance
+    )
     lift += _OUTSIDE_COSINE * head[OUTSIDE] * query.outside - slope * weight / 2
     base, curve = -product, 0.0
     if not is_ip:
