@@ -30,18 +30,18 @@ def learn_default(
     """Up to `n_bits` bits: fewer if the rows are too few to teach them all."""
     features, supervision, rng = training.features, training.supervision, training.rng
     labels = supervision.as_classes() if isinstance(supervision, Pairs) else supervision
+    sizes = labels.class_sizes() if isinstance(labels, SharedLabels) else np.ones(1)
     # A class's first row says where the class lies. Only the others say what its rows share.
-    is_labelled = isinstance(labels, SharedLabels) and label_share != 0
-    sizes = labels.class_sizes() if isinstance(labels, SharedLabels) and is_labelled else np.ones(1)
     n_repeats = int(np.maximum(sizes - 1, 0).sum())
-    if n_repeats:
+    if isinstance(labels, SharedLabels) and n_repeats and label_share != 0:
         features = features or class_features(training, labels, n_bits)
         require_same_kind(bool(features.units))
     features = features or training.linear_features()
     require_same_kind(not features.gamma)
     projected = features.project(training.sample)
     if features.units:
-        n_label_bits = label_bit_count(n_bits, len(features.units), sizes @ sizes / sizes.sum())
+        class_size = float(np.average(sizes, weights=sizes))  # that of a typical row's class
+        n_label_bits = label_bit_count(n_bits, len(features.units), class_size)
         if label_share is not None:
             n_label_bits = round(label_share * n_bits)
         elif not training.features:

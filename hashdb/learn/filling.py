@@ -27,13 +27,13 @@ def fill_with_random_bits(
     planes = _random_planes(training.sample, features.mean, count, training.rng)
     if not features.projection:
         return features, Layer.join([learned, planes])
-    width, first = len(features.projection), "hidden" if features.hidden else "units"
-    faint = Layer(planes.weights * _FAINT, planes.bias * _FAINT)
-    features = replace(
-        features,
-        projection=Layer.join([features.projection, faint]),
-        **{first: _ignoring(getattr(features, first), width, count)},
-    )
+    width, faint = len(features.projection), Layer(planes.weights * _FAINT, planes.bias)
+    projection = Layer.join([features.projection, faint])
+    if features.hidden:
+        hidden, units = _ignoring(features.hidden, width, count), features.units
+    else:
+        hidden, units = features.hidden, _ignoring(features.units, width, count)
+    features = replace(features, projection=projection, hidden=hidden, units=units)
     added = Layer(np.eye(features.n_outputs, count, -width) / _FAINT, np.zeros(count))
     return features, Layer.join([_ignoring(learned, width, count), added])
 

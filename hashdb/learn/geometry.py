@@ -106,10 +106,12 @@ def neighbourhood_bits(
     nearest = np.argpartition(
         squared_distances(queries, base), min(_TRIAL_NEIGHBOURS, len(base) - 1), axis=1
     )[:, :_TRIAL_NEIGHBOURS]
-    candidates = [_hyperplanes(base, axes, n_bits, recipe, rng) for recipe in recipes]
+    components = rows @ axes
+    queries, base = components[:n_queries], components[n_queries:]
+    candidates = [_hyperplanes(base, n_bits, recipe, rng) for recipe in recipes]
     best = min(candidates, key=lambda bits: _rank_loss(bits(queries), bits(base), nearest))
-    sizes = deviations(rows @ best.weights)
-    return Layer(best.weights / (sizes * scale), best.bias / sizes)
+    sizes = deviations(components @ best.weights)
+    return Layer(axes @ best.weights / (sizes * scale), best.bias / sizes)
 
 
 def discriminant_axes(rows: np.ndarray, differences: np.ndarray, count: int) -> np.ndarray:
@@ -130,11 +132,10 @@ def discriminant_axes(rows: np.ndarray, differences: np.ndarray, count: int) -> 
     return (whitening @ order).astype(np.float32)
 
 
-def _hyperplanes(
-    rows: np.ndarray, axes: np.ndarray, n_bits: int, recipe: Recipe, rng: np.random.Generator
-) -> Layer:
+def _hyperplanes(rows: np.ndarray, n_bits: int, recipe: Recipe, rng: np.random.Generator) -> Layer:
+    """For rows that are given in principal components."""
+    axes = np.diag(deviations(rows) ** -recipe.whitening).astype(np.float32)
     axes = axes[:, : max(1, round(recipe.axes_per_bit * n_bits))]
-    axes = (axes / deviations(rows @ axes) ** recipe.whitening).astype(np.float32)
     weights = itq_planes(rows, axes, n_bits, rng, recipe.iterations)
     if not recipe.staggered:
         return Layer(weights, np.zeros(n_bits))

@@ -17,7 +17,7 @@ from hashdb.learn.ilh import ILH
 type Graph = sparse.csr_matrix | sparse.csr_array
 
 
-class HashNeighborsTransformer(
+class HashNeighborsTransformer(  # type: ignore[call-arg]
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 ):
     """Like `KNeighborsTransformer`, with the Hamming distance between learned codes.

@@ -15,7 +15,7 @@ from hashdb.model.features import LOWEST_EXPONENT, Layer
 
 MAX_NOISE = 0.5
 _BATCH_RANGE = (256, 512)
-_EPOCHS = 50
+_EPOCHS = 75
 _STEP_RANGE = (100, 1800)
 _UNIT_RANGE = (128, 512)
 _ROUND_STEPS = 25  # batches are drawn for this many steps at once
@@ -34,6 +34,7 @@ class _Regimen(NamedTuple):
 
     weight_decay: float
     blended_share: float  # of each batch
+    noise: float  # as a multiple of the size that suits the rows
     noise_fall: float  # by the last step, as a share of the first step's noise
     hard_row_weight: float  # by the last step, how many times more often a wrong row is drawn
 
@@ -41,7 +42,11 @@ class _Regimen(NamedTuple):
 # Many rows are each drawn only a few times, and the risk is that they stay wrong. The training rows
 # are usually those that get stored, so each would be a wrong hit in searches of another class. Few
 # rows get learned anyway, and the risk is that they are learned by heart, wrong labels included.
-_REGIMENS = {15: _Regimen(0.1, 3 / 16, 0.7, 10), 30: _Regimen(0.4, 1 / 3, 0, 0)}  # by epochs
+_REGIMENS = {  # by the number of epochs
+    15: _Regimen(0.1, 3 / 16, 1, 0.7, 10),
+    30: _Regimen(0.4, 1 / 3, 1, 0, 0),
+    _EPOCHS: _Regimen(0.4, 1 / 3, 1.15, 0, 0),
+}
 
 type Network = tuple[Layer, Layer]
 """The hidden layer and the logits."""
@@ -70,7 +75,7 @@ def train_classifier(
     chances = targets @ (1 / np.sqrt(np.maximum(indicator.sum(axis=0), 1, dtype=np.float64)))
     rarity = np.sqrt(chances / np.median(chances)).clip(1, _MAX_RARITY).astype(np.float32)[:, None]
     noise = rng.standard_normal((_NOISE_ROWS + batch_rows, rows.shape[1]), np.float32)
-    noise *= _noise_size(rows, rng)
+    noise *= regimen.noise * _noise_size(rows, rng)
     n_units = int(np.clip(len(rows) // 4, *_UNIT_RANGE))
     adam = _Adam(_first_parameters(rows.shape[1], n_units, indicator.shape[1], rng))
     peak_rate = _PEAK_RATE * (_STEP_RANGE[1] / n_steps) ** 0.5

@@ -350,7 +350,7 @@ class Encoder:
 
         shared, n_bits = self.features, self.n_bits
         layers = (*shared.layers, self.output)
-        model = (shared.mean, *map(pack_layer, layers), len(shared.projection), shared.gamma)
+        model: Any = (shared.mean, *map(pack_layer, layers), len(shared.projection), shared.gamma)
 
         def score(chunk: np.ndarray) -> np.ndarray:
             chunk = chunk.view() if chunk.flags.aligned else chunk.copy()

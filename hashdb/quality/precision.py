@@ -9,7 +9,6 @@ import numpy as np
 
 from hashdb.data.arguments import Progress, whole_number
 from hashdb.data.labels import Labels
-from hashdb.quality.health import HEALTH_ROWS, code_health, crowd_sizes  # noqa: F401
 from hashdb.quality.histograms import Base
 from hashdb.quality.ranking import counts, figures
 from hashdb.quality.truth import LabelSets, Queries

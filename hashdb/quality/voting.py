@@ -79,10 +79,12 @@ class _Tally(NamedTuple):
     multi: bool
 
 
-def vote(neighbours: Neighbours, calibration: Calibration, ceiling: Any = 1.0) -> Classification:
+def vote(
+    neighbours: Neighbours, calibration: Calibration, ceiling: np.ndarray | None = None
+) -> Classification:
     """Each query's answer. Every neighbour must have a label.
 
-    A query's confidence is at most its `usualness`, and at most its entry in `ceiling`.
+    No confidence is above its `ceiling`: by default the `usualness` of the voters' mean distance.
     """
     n_queries = len(neighbours.distances)
     if not neighbours.distances.size:
@@ -92,8 +94,9 @@ def vote(neighbours: Neighbours, calibration: Calibration, ceiling: Any = 1.0) -
     if len(known := calibration.reaches):
         reaches = neighbours.distances.mean(axis=1)
         beyond_all = np.maximum(reaches - known[-1], 0) / calibration.unit
-        ceiling = np.minimum(ceiling, usualness(reaches, known) * np.exp(-(beyond_all**2) / 8))
-    return Classification(_answers(tally), np.minimum(chances, ceiling))
+        ceiling = usualness(reaches, known) if ceiling is None else ceiling
+        chances = np.minimum(chances, ceiling * np.exp(-(beyond_all**2) / 8))
+    return Classification(_answers(tally), chances)
 
 
 def usualness(values: np.ndarray, known: np.ndarray) -> np.ndarray:
