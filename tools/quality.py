@@ -1,11 +1,12 @@
 """Measure the default model against its targets, beside Faiss.
 
-    python -m tools.quality banking77.npz nlupp-banking.npz
+    python -m tools.quality banking77.npz nlupp-banking.npz --glosses definitions.npz
     python -m tools.quality --only timing
     python -m tools.quality --only choices banking77.npz
 
 A file holds `X` with `y` or an indicator matrix `Y`; see `tools.datasets.load_npz`. The first is
 held to Banking77's targets. Further files, digits and some synthetic sets are only reported.
+`--glosses` takes the file that `tools.embeddings` writes, for WordNet's 45 classes.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import resource
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -30,8 +32,8 @@ PAPERS_RECIPE = {"solver": "cut", "subset_size": 5000, "hash_function": "linear-
 OWN_QUERIES = 10_000
 RESCORED = 1000
 CHOICES = [
-    *(ILH(n_bits) for n_bits in (8, 16, 32, 64, 128, 256)),
-    *(ILH(label_share=share) for share in (0, 0.25, 0.75, 1)),
+    *(ILH(n_bits) for n_bits in (16, 32, 64, 128)),
+    *(ILH(label_share=share) for share in (0, 1)),
     ITQ(),
     PCAHash(),
     LSH(),
@@ -39,12 +41,13 @@ CHOICES = [
 
 
 class Task(NamedTuple):
-    """A data set and its cut-off. With a `precision` to reach, all its targets apply."""
+    """A data set and its cut-off. With a `precision` to reach, the other targets apply too."""
 
     name: str
     data: Dataset
     k: int
     precision: float | None = None
+    unseen: float | None = None
     pruned_bits: int = 32
 
 
@@ -103,7 +106,7 @@ def measure(encode: Hash, data: Dataset, k: int, truth: np.ndarray | None = None
         return Figures(
             precision,
             _share_found(own[:, None], index.search(codes=codes[own], k=10).ids),
-            _share_found(truth, index.search(codes=queries, k=100).ids),
+            _share_found(truth, index.search(codes=queries, k=10).ids),
         )
 
 
@@ -117,6 +120,39 @@ def unseen_split(data: Dataset) -> tuple[np.ndarray, Dataset]:
     unseen = classes[np.arange(len(classes)) % 10 >= 7]
     asked = np.isin(data.yq, unseen)
     return ~np.isin(data.y, unseen), data._replace(Xq=data.Xq[asked], yq=data.yq[asked])
+
+
+def classify_rows(task: Task, index: HashIndex) -> Iterator[Row]:
+    """`classify` beside a plain vote of 10 neighbours, whose confidence is the winner's share."""
+    _, _, queries, truth = task.data
+    voters = index.search(queries, 10, include="labels").labels.tolist()
+    winners, votes = zip(*(Counter(labels).most_common(1)[0] for labels in voters), strict=True)
+    result = index.classify(queries)
+    ours, plain = result.labels == truth, np.array(winners) == truth
+    yield Row(f"{task.name}: classify, accuracy", ours.mean(), f"vote {plain.mean():.3f}")
+    errors = (
+        _calibration_error(result.confidence, ours),
+        _calibration_error(np.divide(votes, 10), plain),
+    )
+    yield Row(f"{task.name}: classify, calibration error", errors[0], f"vote {errors[1]:.3f}")
+
+
+def _calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over ten equal groups by confidence."""
+    gaps = (confidence - is_right)[np.argsort(confidence, kind="stable")]
+    return float(np.mean([abs(group.mean()) for group in np.array_split(gaps, 10)]))
+
+
+def novelty_row(task: Task, model: ILH, seen: np.ndarray) -> Row:
+    """The mean confidence on the classes that neither the model nor the index has."""
+    X, y, queries, truth = task.data
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        HashIndex.build(Path(folder, "seen.hdb"), X[seen], y[seen], model=model) as index,
+    ):
+        confidence, is_known = index.classify(queries).confidence, np.isin(truth, y[seen])
+    beside = f"seen {confidence[is_known].mean():.3f}"
+    return Row(f"{task.name}: confidence on unseen classes", confidence[~is_known].mean(), beside)
 
 
 def quality_rows(task: Task, seed: int) -> Iterator[Row]:
@@ -135,13 +171,16 @@ def quality_rows(task: Task, seed: int) -> Iterator[Row]:
         partial = ILH(64, random_state=seed).fit(data.X[seen], data.y[seen])
         peer = measure(faiss_hash(data.X[seen], "ITQ64,LSH"), novel, k).precision
         value = measure(partial.transform, novel, k).precision
-        yield row("unseen classes", value, f"ITQ {peer:.3f}", 0.9 * peer)
+        yield novelty_row(task, partial, seen)
+        yield row("unseen classes", value, f"ITQ {peer:.3f}", task.unseen)
     yield row("in own top 10", ours.own, f"ITQ {itq.own:.3f}", 0.9)
-    yield row("true neighbours", ours.neighbours, f"ITQ {itq.neighbours:.3f}", 0.7 * itq.neighbours)
+    yield row("recall@10", ours.neighbours, f"ITQ {itq.neighbours:.3f}", 0.7 * itq.neighbours)
     with (
         tempfile.TemporaryDirectory() as folder,
         HashIndex.build(Path(folder, "pruned.hdb"), data.X, data.y, model=model) as index,
     ):
+        if data.y.ndim == 1:
+            yield from classify_rows(task, index)
         index.prune(task.pruned_bits)
         value = index.evaluate(data.Xq, data.yq, k).precision
     beside = f"64 bits {ours.precision:.3f}"
@@ -156,13 +195,13 @@ def quality_rows(task: Task, seed: int) -> Iterator[Row]:
         }
         value = measure(ILH(n_bits, random_state=seed).fit(data.X).transform, data, k, truth)
         beside = ", ".join(f"{name} {figure:.3f}" for name, figure in peers.items())
-        what = f"true neighbours, no labels, {n_bits} bits"
+        what = f"recall@10, no labels, {n_bits} bits"
         yield row(what, value.neighbours, beside, max(peers.values()))
 
 
 def print_choices(tasks: list[Task], seed: int) -> None:
     """What the code length, `label_share`, the model and `rescore` each change."""
-    headings = [f"{task.name}: precision | neighbours | rescored" for task in tasks]
+    headings = [f"{task.name}: precision | recall@10 | rescored" for task in tasks]
     print(f"| Model | {' | '.join(headings)} |\n|{'---|' * (1 + 3 * len(tasks))}")
     truths = [true_neighbours(task.data) for task in tasks]
     for model in CHOICES:
@@ -177,7 +216,7 @@ def print_choices(tasks: list[Task], seed: int) -> None:
                 figures.append(index.evaluate(queries, labels, task.k).precision)
                 for rescore in (None, RESCORED):
                     figures.append(
-                        _share_found(truth, index.search(queries, 100, rescore=rescore).ids)
+                        _share_found(truth, index.search(queries, 10, rescore=rescore).ids)
                     )
         print(f"| `{name}` | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
 
@@ -217,8 +256,16 @@ def timing_rows(seed: int) -> Iterator[Row]:
 
 
 def main_tasks(files: list[Path]) -> list[Task]:
-    fashion = Task("Fashion-MNIST", fashion_mnist(), 1000, 0.85, 16)
-    return [fashion, *(Task(path.stem, load_npz(path), 50, 0.9) for path in files[:1])]
+    fashion = Task("Fashion-MNIST", fashion_mnist(), 1000, 0.885, 0.76, 16)
+    return [fashion, *(Task(path.stem, load_npz(path), 50, 0.925, 0.58) for path in files[:1])]
+
+
+def glosses_task(path: Path) -> Task:
+    """WordNet's glosses by lexicographer file, with 2,000 of them as the queries."""
+    X, y, Xq, yq = load_npz(path)
+    X, y = np.vstack([X[y >= 0], Xq[yq >= 0]]), np.concatenate([y[y >= 0], yq[yq >= 0]])
+    asked, base = np.split(np.random.default_rng(0).permutation(len(y)), [2000])
+    return Task("WordNet", Dataset(X[base], y[base], X[asked], y[asked]), 100, 0.7)
 
 
 def all_rows(options: argparse.Namespace) -> Iterator[Row]:
@@ -226,6 +273,7 @@ def all_rows(options: argparse.Namespace) -> Iterator[Row]:
         yield from timing_rows(options.seed)
     if options.only != "timing":
         tasks = main_tasks(options.files)
+        tasks += [glosses_task(options.glosses)] if options.glosses else []
         tasks += [Task(path.stem, load_npz(path), 50) for path in options.files[1:]]
         tasks += [Task(name, data, 50) for name, data in small_sets().items()]
         for task in tasks:
@@ -237,6 +285,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--glosses", type=Path)
     parser.add_argument("--only", choices=["quality", "timing", "choices"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,8 +11,10 @@ from threadpoolctl import threadpool_limits
 from hashdb import LSH
 from tests.quality.reference import distances, hits
 from tools.datasets import Dataset
-from tools.experiments import baselines, panels
+from tools.experiments import baselines, comparisons, methods, panels
+from tools.experiments.__main__ import RESULTS
 from tools.experiments.catalogue import EXPERIMENTS
+from tools.experiments.optimization import AGREEMENT
 from tools.experiments.tasks import Setup, by_class, by_nearness
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -24,6 +28,9 @@ def noisy_digits(n_rows):
 
 
 TOY = Setup("digits", lambda: Dataset(X[:600], Y[:600], X[-50:], Y[-50:]), noisy_digits, 20, 80)
+LARGER_TOY = replace(  # on the toy's 25 rows a bit, an objective means little
+    TOY, load=lambda: Dataset(X[:600], Y[:600], X[-400:], Y[-400:]), row_divisor=10
+)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -42,17 +49,47 @@ def strip(n_rows=400):
     return np.column_stack([np.linspace(-1.75, 1.75, n_rows), rng.uniform(-0.5, 0.5, n_rows)])
 
 
+def no_better_than_chance(results, at_toy_size=True):
+    """The series whose last point, or whose mean if it is a sample, random bits could match."""
+    found = []
+    for panel in results:
+        if panel.measure.startswith("precision"):
+            floor = 0.025 if "nearest 1%" in panel.title else 0.135  # chance is 0.01 and 0.1
+        else:
+            floor = 0.03  # random bits have an objective and a correlation of about 0
+        for label, values in panel.series.items():
+            if at_toy_size and panel.measure == AGREEMENT and label.startswith("relaxed-codes"):
+                continue  # the worst optimiser needs the full size, so only its precision counts
+            figure = np.mean(values) if panel.kind == "spreads" else values[-1]
+            found += [label] * (not floor < figure < 1.000001)
+    return found
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_experiment_runs_at_toy_size_and_its_results_reload(name, tmp_path):
-    results = EXPERIMENTS[name](TOY)
+def test_every_method_beats_chance_at_toy_size_and_the_results_reload(name, tmp_path):
+    results = EXPERIMENTS[name](LARGER_TOY if name in ("solvers", "gap") else TOY)
+    assert no_better_than_chance(results) == []
     panels.save(results, tmp_path / "results.json")
     for panel, loaded in zip(results, panels.load(tmp_path / "results.json"), strict=True):
         for label, values in panel.series.items():
             assert loaded.series[label] == pytest.approx(list(values), abs=1e-5)
             assert panel.kind == "spreads" or len(values) == len(panel.points)
             assert f"| {label} | " in str(loaded)
-        chance = 0.01 if "nearest 1%" in panel.title else 0.1
-        assert chance + 0.02 < max(map(max, panel.series.values())) < 1.000001
+
+
+def test_one_broken_method_among_sound_ones_is_noticed(monkeypatch):
+    def noise(task, n_bits):
+        rng = np.random.default_rng(0)
+        return task.encode(lambda rows: np.packbits(rng.random((len(rows), n_bits)) < 0.5, axis=1))
+
+    monkeypatch.setitem(methods.METHODS, "broken", noise)
+    assert no_better_than_chance(comparisons.short_codes(TOY)) == ["broken", "broken"]
+    assert no_better_than_chance(comparisons.long_codes(TOY)) == ["broken"]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_saved_figure_beats_chance(name):
+    assert no_better_than_chance(panels.load(RESULTS / f"{name}.json"), at_toy_size=False) == []
 
 
 @pytest.mark.parametrize("make_task", [by_class, by_nearness])
