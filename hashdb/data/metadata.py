@@ -62,8 +62,10 @@ def parse_metadata(metadata: Any, n_rows: int, single: bool = False) -> dict[str
     else:
         dicts = metadata if type(metadata) is list else as_column("metadata", metadata).tolist()
         return _from_dicts(dicts, n_rows)
-    _check_names(names)
-    return {name: Field(_column(name, metadata[name], n_rows, single), None) for name in names}
+    return {
+        name: Field(_column(name, metadata[name], n_rows, single), None)
+        for name in _checked_names(names)
+    }
 
 
 def column_kind(values: Values) -> str | None:
@@ -106,8 +108,7 @@ def _from_dicts(dicts: list[Any], n_rows: int) -> dict[str, Field]:
             if not (isinstance(entry, Mapping) or is_missing(entry)):
                 raise TypeError(f"the metadata of row {row} must be a dict, got {brief(entry)}")
         dicts = [dict(entry) if isinstance(entry, Mapping) else {} for entry in dicts]
-    names = list(dict.fromkeys(chain.from_iterable(dicts)))
-    _check_names(names)
+    names = _checked_names(list(dict.fromkeys(chain.from_iterable(dicts))))
     if sum(map(len, dicts)) == len(names) * n_rows:
         return {
             name: Field(_from_items(name, [row[name] for row in dicts]), None) for name in names
@@ -254,7 +255,7 @@ def _times(array: np.ndarray) -> list[Any]:
     return items
 
 
-def _check_names(names: list[Any]) -> None:
+def _checked_names(names: list[Any]) -> list[str]:
     if len(names) > MAX_COLUMNS:
         raise ValueError(f"got {len(names)} metadata columns; the limit is {MAX_COLUMNS}")
     for name in names:
@@ -264,6 +265,7 @@ def _check_names(names: list[Any]) -> None:
         name = max(names, key=names.count)
         raise ValueError(f"two metadata columns are named {brief(name)}; rename one")
     check_text("column names", names, MAX_NAME_CHARACTERS)
+    return list(map(plain_text, names))
 
 
 def _what(name: str) -> str:

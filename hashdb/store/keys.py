@@ -29,6 +29,8 @@ def row_keys(value: Any) -> set[bytes]:
     """The keys of everything in one row's value."""
     if type(value) is not dict and type(value) is not list:
         return set() if value is None else {_TOP + _scalar_key(value)}
+    if type(value) is list and set(map(type, value)) == {str}:  # tags, the usual case
+        return {_TOP + _scalar_key(text) for text in value}
     keys = set()
     for path, scalars in leaves(value).items():
         prefix = _prefix(path)

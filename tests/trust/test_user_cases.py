@@ -15,6 +15,7 @@ from hashdb import HashIndex
 from tests.trust.support import as_lists, holds, plan, random_codes, ranking
 from tools import soak, workload
 from tools.soak import Child
+from tools.soak.sharing import write_beside_readers
 from tools.workload import VECTORS
 
 
@@ -170,8 +171,8 @@ def test_another_process_never_sees_a_new_model_with_old_codes(tmp_path):
             yield write
             contents = write.after
 
-    n_writes, reads, _ = soak.write_beside_readers(tmp_path / "index", 0.7, 1, 1000, 0, prunes)
-    assert n_writes > 0 and reads[0] > 0
+    tally, _ = write_beside_readers(tmp_path / "index", 0.7, 1, 1000, 0, prunes)
+    assert tally["writes"] > 0 and tally["in processes"] > 0
 
 
 EDGES = sorted({edge + step for edge in (8, 16, 32, 64, 128, 256, 512) for step in (-1, 0, 1)})
