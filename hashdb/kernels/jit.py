@@ -10,6 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from hashdb.kernels import gate
 from hashdb.kernels.cache import KernelCache
+from hashdb.kernels.linking import HelperCompiler
 
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
@@ -29,10 +30,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function that only kernels call, which spares building a Python entry point."""
-    return _njit(
-        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
-    )
+    """Compile a function that only kernels call, and only as a part of them."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return _njit(function, pipeline_class=HelperCompiler, **options)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
