@@ -113,8 +113,8 @@ def _is_close(vectors: Any, scales: Any, one: int, two: int, form: Any, limit: f
     vector_type, n_features = form
     total = 0.0
     for feature in range(n_features):
-        first = kept_value(vector_type, vectors[one], feature)
-        second = kept_value(vector_type, vectors[two], feature)
+        first = kept_value(vector_type, vectors[one], feature, np.float64)
+        second = kept_value(vector_type, vectors[two], feature, np.float64)
         total += (first * scales[one] - second * scales[two]) ** 2
         if total > limit * limit:
             return False

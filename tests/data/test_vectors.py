@@ -1,7 +1,6 @@
 from decimal import Decimal
 
 import dask.array as da
-import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -59,6 +58,7 @@ def test_files_are_read_where_they_lie(tmp_path):
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
     assert_reads_as_x(mapped)
     assert np.shares_memory(parse_vectors(mapped)[0].read(0, 7), mapped)
+    h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         dataset = file.create_dataset("x", data=X)
         assert_reads_as_x(dataset)

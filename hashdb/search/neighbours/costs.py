@@ -1,19 +1,23 @@
-"""The exact cost of a kept vector for a query. Sums are in float64, in one fixed order."""
+"""The cost of a kept vector for a query: exactly in float64, or within bounds in float32."""
+
+from typing import Any
 
 import numpy as np
 
 from hashdb.data.records import INT8_HEAD
 from hashdb.kernels.intrinsics import address_of, pointer
 from hashdb.kernels.jit import inlined, kernel, summing_helper
-from hashdb.search.neighbours.state import COSINE, FLOAT16, FLOAT32, L2
+from hashdb.search.neighbours.state import COSINE, FLOAT16, FLOAT32, INT8, L2
 
 _HALF_SCALE = np.float32(2.0**112)  # between the exponents of float16 and float32
+_TINY = 1e-28  # sums of squares from here to its inverse lose nothing to the range of float32
 
 
 @inlined
-def kept_value(vector_type: int, record: int, feature: int) -> float:
-    """One value of the record at an address; see `data.records`.
+def kept_value(vector_type: int, record: int, feature: int, precision: Any) -> Any:
+    """One value of the record at an address, worked out in float32 or float64.
 
+    `data.records` describes the records.
     The compiler moves the test of `vector_type` out of a loop over the features.
     """
     if vector_type == FLOAT32:
@@ -25,8 +29,8 @@ def kept_value(vector_type: int, record: int, feature: int) -> float:
     else:
         head = pointer(record, np.float32)
         level = pointer(record + INT8_HEAD, np.uint8)[feature]
-        value = np.float32(head[0] + np.float64(head[1]) * level)
-    return np.float64(value)
+        value = np.float32(precision(head[0]) + precision(head[1]) * precision(level))
+    return precision(value)
 
 
 @summing_helper
@@ -38,16 +42,44 @@ def exact_cost(
     total = theirs = 0.0
     if metric == L2:
         for feature in range(n_features):
-            gap = kept_value(vector_type, record, feature) - own[feature]
+            gap = kept_value(vector_type, record, feature, np.float64) - own[feature]
             total += gap * gap
         return total
     for feature in range(n_features):
-        value = kept_value(vector_type, record, feature)
+        value = kept_value(vector_type, record, feature, np.float64)
         total += value * own[feature]
         theirs += value * value
     if metric != COSINE:
         return -total
     return max(1 - total / np.sqrt(theirs * length), 0.0) if total else 1.0
+
+
+@summing_helper
+def cost_bounds(
+    metric: int, vector_type: int, record: int, query: int, n_features: int, length: float
+) -> tuple[float, float]:
+    """The least and the most that `exact_cost` can be, or NaN where float32 cannot say."""
+    own, error = pointer(query, np.float32), 2e-6 + 1e-8 * n_features
+    product = squares = np.float32(0)
+    if metric == L2:
+        for feature in range(n_features):
+            gap = kept_value(vector_type, record, feature, np.float32) - own[feature]
+            squares += gap * gap
+    else:
+        for feature in range(n_features):
+            value = kept_value(vector_type, record, feature, np.float32)
+            product += value * own[feature]
+            squares += value * value
+    if not (_TINY < squares < 1 / _TINY and _TINY < length < 1 / _TINY):
+        return np.nan, np.nan
+    size = np.sqrt(np.float64(squares))
+    if metric == L2:
+        slack = error * (size + (np.sqrt(length) if vector_type == INT8 else 0))
+        return max(size - slack, 0.0) ** 2, (size + slack) ** 2
+    scale = size * np.sqrt(length)
+    if metric == COSINE:
+        return 1 - product / scale - 2 * error, 1 - product / scale + 2 * error
+    return -product - error * scale, error * scale - product
 
 
 @summing_helper

@@ -6,6 +6,7 @@ from hashdb.kernels.emit import favour_size
 from hashdb.kernels.intrinsics import lowest_bit, record_at, words
 from hashdb.kernels.jit import helper
 from hashdb.search.neighbours.best import offer, prefetch_item
+from hashdb.search.neighbours.costs import cost_bounds
 from hashdb.search.neighbours.state import PLAN, QUERY, QUERY_BYTES, locate, stall
 
 RUN_ROWS = 64
@@ -35,7 +36,9 @@ def next_run(allowed: int, start: int, stop: int, out: int) -> tuple[int, int]:
 @helper
 def scan_vectors(call: Any, queries: int, n_queries: int, start: int, stop: int) -> None:
     """All queries meet a row while its vector is in the cache."""
-    vectors, rows = record_at(call.plan, PLAN).vectors, words(call.scratch)
+    favour_size()
+    plan, rows = record_at(call.plan, PLAN), words(call.scratch)
+    vectors = plan.vectors
     while start < stop and call.n_missing < call.missing_room:
         count, start = next_run(call.allowed, start, stop, call.scratch)
         for place in range(count):
@@ -46,5 +49,7 @@ def scan_vectors(call: Any, queries: int, n_queries: int, start: int, stop: int)
                 query = record_at(queries + number * QUERY_BYTES, QUERY)
                 if record < 0:
                     stall(call, query, record)
-                else:
+                    continue
+                form = plan.metric, plan.vector_type, record, query.vector, plan.n_features
+                if not cost_bounds(*form, query.length)[0] > query.bound:
                     offer(call, query, record, rows[place])

@@ -12,7 +12,7 @@ from hashdb.data.records import INT8_HEAD
 from hashdb.kernels.intrinsics import int64, pointer, record_at, words
 from hashdb.kernels.jit import helper, inlined, summing_helper
 from hashdb.search.neighbours.best import note_upper, pending_room, prefetch_item, settle
-from hashdb.search.neighbours.costs import exact_cost
+from hashdb.search.neighbours.costs import cost_bounds, exact_cost
 from hashdb.search.neighbours.layout import MAX_SLOTS, SLOT_BITS
 from hashdb.search.neighbours.state import COSINE, IP, PLAN, locate, stall
 
@@ -47,20 +47,18 @@ def compare_slots(
         if place < 0:
             continue
         slot, lower, upper = int64(listed[place]) & (MAX_SLOTS - 1), np.nan, np.nan
-        record = locate(part.sketches, slot) if part.sketches else 0
-        if record > 0:
+        record = (
+            locate(part.sketches, slot) if part.sketches else locate(plan.vectors, _row(part, slot))
+        )
+        asking = query.vector, plan.n_features, query.length
+        if record > 0 and part.sketches:
             lower, upper = _bounds(plan.metric, record, query, plan.n_features, slack)
-        if record >= 0 and not query.floor < lower <= upper:  # no sketch, or none that can tell
+        elif record > 0:
+            lower, upper = cost_bounds(plan.metric, plan.vector_type, record, *asking)
+        if record > 0 and not query.floor < lower <= upper:  # the bounds cannot tell
             record = locate(plan.vectors, _row(part, slot))
             if record > 0:
-                lower = upper = exact_cost(
-                    plan.metric,
-                    plan.vector_type,
-                    record,
-                    query.vector,
-                    plan.n_features,
-                    query.length,
-                )
+                lower = upper = exact_cost(plan.metric, plan.vector_type, record, *asking)
         if record < 0:
             stall(call, query, record)
         elif lower > query.floor and (lower <= query.bound or upper < query.local):
