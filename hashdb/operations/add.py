@@ -124,7 +124,7 @@ def parse_rows(header: Header, rows: Rows) -> NewRows:
     """Rows that are encoded already, by this index's model, as a batch."""
     if not isinstance(rows, Rows):
         raise TypeError(f"add_rows takes Rows, as get and batches give, got {brief(rows)}")
-    vectors = rows.vectors if header.keep_vectors else None
+    vectors: Any = rows.vectors if header.keep_vectors else None
     codes = rows.codes if header.n_bits and rows.codes.shape[1] else None
     if not len(rows):
         vectors, codes = [], None

@@ -31,9 +31,10 @@ def read_payloads(view: View, name: str, rows: np.ndarray) -> list[Any]:
     if series is None:
         return [None] * len(rows)
     # Verified blocks keep their place in the map for as long as their series does not change.
-    known, groups, blocks = view.snapshot.lasting.get(name) or (None, {}, {})
+    known, groups, blocks = view.snapshot.lasting.get(name, (None, None, None))
     if known != series:
-        _, groups, blocks = view.snapshot.lasting[name] = series, {}, {}
+        groups, blocks = {}, {}
+        view.snapshot.lasting[name] = series, groups, blocks
     values = []
     for row in rows.tolist():
         starts = groups.get(row // _GROUP_ROWS)

@@ -36,7 +36,8 @@ class Tail:
         self._records: dict[str, tuple[int, bytes]] = older._records.copy() if older else {}
 
     def extended(self, blocks: list[Any]) -> Tail:
-        tail, added = Tail(self.number, self), {}
+        tail = Tail(self.number, self)
+        added: dict[str, list[Entry]] = {}
         tail.n_blocks += len(blocks)
         for block in blocks:
             for entry in msgpack.unpackb(block):
