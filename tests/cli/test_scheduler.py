@@ -41,7 +41,7 @@ def test_a_cluster_gives_what_one_machine_gives(run, shop, scheduler):
         run(f"create {name} --metric cosine {option}")
         run(f"ingest {name} items.parquet --id-column sku --label-column kind {option}")
         run(f"delete {name} --where 'price<9' {option}")
-        found = run.json(f"search {name} queries.npz -k 5 --where 'kind!=none' {option}")
+        found = run.json(f"search {name} queries.npz -k 5 --where 'kind!=3' {option}")
         votes = run.json(f"classify {name} queries.npz {option}")
         recall = run.json(f"evaluate {name} queries.npz {option}")["recall"]
         answers.append((found, [vote["label"] for vote in votes], recall))
