@@ -349,8 +349,8 @@ class Encoder:
         from hashdb.model.layers import forward, pack_layer  # numba is slow to import
 
         shared, n_bits = self.features, self.n_bits
-        layers = (*shared.layers, self.output)
-        model: Any = (shared.mean, *map(pack_layer, layers), len(shared.projection), shared.gamma)
+        projection, hidden, units, output = map(pack_layer, (*shared.layers, self.output))
+        model = shared.mean, projection, hidden, units, output, len(shared.projection), shared.gamma
 
         def score(chunk: np.ndarray) -> np.ndarray:
             chunk = chunk.view() if chunk.flags.aligned else chunk.copy()
