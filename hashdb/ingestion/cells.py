@@ -23,10 +23,12 @@ _PATTERNS = {
     "bool": "(?i:true|false)",
     "int": r"0|-?[1-9]\d{0,18}",
     "whole": r"(0|-?[1-9]\d{0,14})(\.0+)?|-?\d\.0{18}e\+00|-?\d\.\d0{17}e\+01|\d\.\d\d0{16}e\+02",
-    "float": r"-?(0|[1-9]\d{0,14}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)"
+    "float": r"-?(0|[1-9]\d{0,14}|[1-8]\d{15}|((0|[1-9]\d*)?\.\d+|(0|[1-9]\d*)\.?)([eE][-+]?\d+)"
     r"|(0|[1-9]\d*)?\.\d+|[iI]nf(inity)?)",
     "time": r"\d{4}-[01]\d-[0-3]\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d(:?\d\d){0,2})?)?",
     "nested": r"""(?s:\[\s*(([-'"\d\[{.]|np\.|(?i:true|false|null|none)).*)?\]|\{\s*(['"].*)?\})""",
+    "long int": r"-?[1-9]\d{15,}",
+    "blank": r"\s*",
     "word": r"[A-Za-z_+\-]*[A-Za-z_]",
     "code": r"[\w+\-]*\w",
     "text": "(?s:.*)",
@@ -36,6 +38,7 @@ _SPACED_LIST = re.compile(rf"\[\s*({_ITEM})(\s+({_ITEM}))*\s*\]")
 _NUMPY_SCALAR = re.compile(rf"\bnp\.\w+\(({_ITEM})\)")
 _GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", r"\N")
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
+_READERS: dict[str, Any] = {"bool": lambda text: text.lower() == "true", "int": int, "float": float}
 
 
 def matches(cells: pa.Array, kind: str) -> pa.Array:
@@ -171,13 +174,17 @@ def _misfit(name: str, cells: pa.Array, row: int, kind: str) -> BadRow:
 
 
 def _parsed(name: str, cells: pa.Array, kind: str, table: Table) -> list[Any]:
-    """Each cell as the time, list or dict that it spells, or else as text."""
+    """Each cell as the time, list or dict, or if "mixed" any value, that it spells; else text."""
 
     def parse(cell: str | None, text: str | None) -> Any:
         if cell is None or text is None:
             return cell if kind == "mixed" else None
         if kind == "time" or (kind == "mixed" and re.fullmatch(_PATTERNS["time"], text)):
             return parse_time(text)
+        if kind == "mixed" and not table.escaped:
+            for own, read in _READERS.items():
+                if re.fullmatch(_PATTERNS[own], text):
+                    return read(text)
         if text[0] in "[{" or (text[0] not in "'\"" and (table.escaped or kind == "labels")):
             with suppress(ValueError):
                 return untagged(json.loads(text)) if table.is_export else json.loads(text)
@@ -189,8 +196,9 @@ def _parsed(name: str, cells: pa.Array, kind: str, table: Table) -> list[Any]:
         return cell.removeprefix("'") if table.escaped else text if kind == "labels" else cell
 
     values: list[Any] = []
+    texts = bare(cells, table.decimal_comma and kind == "mixed")
     try:
-        values.extend(map(parse, cells.to_pylist(), bare(cells).to_pylist(), strict=True))
+        values.extend(map(parse, cells.to_pylist(), texts.to_pylist(), strict=True))
     except ValueError:
         raise _misfit(name, cells, len(values), "time") from None
     return values

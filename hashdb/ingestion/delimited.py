@@ -59,7 +59,7 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
         del first[0]
     header = options.header
     if header is None:
-        header = dialect.is_header(first, dialect.column_shapes(rest, len(first)))
+        header = dialect.is_header(first, rest)
     if header and not rest and not side:
         raise ValueError("it has a header and no rows")
     rows = rest if header else [first, *rest]
@@ -92,12 +92,13 @@ def open_delimited(path: Path, options: ReadOptions, side: str) -> Table:
                 part = block.slice(first, size)
                 yield {name: _text(part[name], padded) for name in wanted}
 
+    sample = rows[:20] + rows[20::8]
     unsure = list(shapes.values()) == ["other"] and not _USUAL_NAMES.fullmatch(names[0])
     return Table(
         shapes,
         read,
         row_bytes=sum(map(len, lines)) // len(lines),
-        decimal_comma=not is_export and dialect.has_decimal_commas(rows[:20] + rows[20::8]),
+        decimal_comma=not is_export and dialect.has_decimal_commas(sample, separator),
         escaped=is_export,
         unsure_header=header and unsure,
     )

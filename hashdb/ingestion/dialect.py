@@ -3,7 +3,9 @@
 import csv
 import re
 from collections import Counter
-from itertools import takewhile
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
+from math import isclose
 from statistics import mode
 
 from hashdb.data.arguments import brief
@@ -59,14 +61,14 @@ def count_titles(rows: list[Row]) -> int:
     return max(names, key=lambda n: _filled(above[n]))
 
 
-def is_header(first: Row, below: list[Shape]) -> bool:
-    """Whether the first row names the columns, whose other rows have these shapes."""
+def is_header(first: Row, below: list[Row]) -> bool:
+    """Whether the first row names the columns of the rows below it."""
     if not any(map(_is_data, first)):
         return True
-    pairs = list(zip(first, below, strict=True))
+    pairs = list(zip(first, column_shapes(below, len(first)), strict=True))
     words = [cell for cell, shape in pairs if shape != "other" and not _is_data(cell)]
     numbers = [shape for cell, shape in pairs if _is_data(cell)]
-    start, has_fractions = counts_from(first), "number" in numbers
+    start, has_fractions = counts_from(first), "number" in numbers or "whole" in numbers
     whole = [int(cell) for cell in first if cell.strip().isdecimal() and len(cell) < 10]
     is_rising = whole == sorted(set(whole))
     if start == 0 and (has_fractions or len(numbers) < len(first) or len(numbers) > 8):
@@ -75,6 +77,8 @@ def is_header(first: Row, below: list[Shape]) -> bool:
         doubt = f"has both numbers and {brief(max(words, key=len))}, which may be a bad cell"
     elif start == 0 or (has_fractions and len(whole) == len(numbers) > 2 and is_rising):
         doubt = f"counts {whole[0]}, {whole[1]} and so on, which may be names or values"
+    elif _is_evenly_spaced(first) and not all(map(_is_evenly_spaced, below[:3])):
+        doubt = "has evenly spaced numbers, which may be names or values"
     else:
         return False
     raise ValueError(
@@ -116,15 +120,31 @@ def column_shapes(rows: list[Row], width: int) -> list[Shape]:
         if cells and all(cell.strip().lstrip("-").isdigit() for cell in cells):
             return "integer"
         numbers = list(filter(NUMBER.fullmatch, cells))
+        if len(cells) > 1 and numbers == cells and all(map(float.is_integer, _floats(cells))):
+            return "whole"
         return "number" if 2 * len(numbers) >= max(len(cells), 1) else "other"
 
     return [shape([row[n] for row in rows if row[n:] and row[n].strip()]) for n in range(width)]
 
 
-def has_decimal_commas(rows: list[Row]) -> bool:
-    """Whether some number has a comma that cannot group thousands, and none has such a point."""
-    found = filter(None, (_CLEAR_DECIMAL.fullmatch(cell) for row in rows for cell in row))
-    return {number[1] or number[2] for number in found} == {","}
+def has_decimal_commas(rows: list[Row], separator: str) -> bool:
+    """Whether some number has a comma that cannot group thousands, and none has such a point.
+
+    Between commas, "8,10" is more often text, so there any point or list of numbers rules it out.
+    """
+    cells = [cell for row in rows for cell in row]
+    found = filter(None, map(_CLEAR_DECIMAL.fullmatch, cells))
+    against = (_LIST.fullmatch(cell) or ("." in cell and NUMBER.fullmatch(cell)) for cell in cells)
+    return {n[1] or n[2] for n in found} == {","} and not (separator == "," and any(against))
+
+
+def _is_evenly_spaced(row: Row) -> bool:
+    steps = [second - first for first, second in pairwise(_floats(row))]
+    return len(steps) > 1 and all(step and isclose(step, steps[0], rel_tol=1e-6) for step in steps)
+
+
+def _floats(cells: list[str]) -> Iterator[float]:
+    return (float(cell.strip().replace(",", ".")) for cell in cells if NUMBER.fullmatch(cell))
 
 
 def _filled(row: Row) -> int:

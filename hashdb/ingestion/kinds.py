@@ -38,8 +38,10 @@ class Kinds(NamedTuple):
         columns = {}
         for name, found in self.columns.items():
             kept = stored.columns.get(name)
-            own = {"whole": "float", "gaps": "text", "mixed": "text"}.get(str(found), found)
-            yields = kept in (None, "mixed") or (kept, found) == ("int", "float")
+            own = {"whole": "float", "gaps": None, "mixed": "text"}.get(str(found), found)
+            is_mixed = kept in ("mixed", "json")
+            own = "mixed" if is_mixed and own in ("text", "nested") else own
+            yields = kept is None or is_mixed or (kept, found) == ("int", "float")
             columns[name] = own if yields else _OURS.get(kept, kept)
         label = {"int": "int", "whole": "int", "bool": "bool"}.get(str(self.label), "text")
         label = "nested" if self.label == "nested" else stored.label or label
@@ -62,10 +64,14 @@ class Tally:
         self._table = table
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, tuple[int, Any]] = {}
+        self._has_blanks = self._has_long_ints = False
 
     def add(self, cells: pa.Array, start: int) -> None:
         rows = np.flatnonzero(cells.is_valid())
         rest = bare(cells.drop_null(), self._table.decimal_comma)
+        if self._table.escaped:
+            self._has_blanks |= bool(matches(cells, "blank").true_count)
+            self._has_long_ints |= bool(matches(rest, "long int").true_count)
         for kind in ("gaps", *_VALUES, "word", "code", "text"):
             found = np.asarray(rest.is_null() if kind == "gaps" else matches(rest, kind))
             if kind == "int" and first_uncastable(rest.filter(found), pa.int64()) is not None:
@@ -82,6 +88,10 @@ class Tally:
                 return "mixed" if found & set(_VALUES) else "text"
             if not found <= set(NUMBERS) and found & set(_VALUES) - {"time"}:
                 return "mixed"
+        if role == "metadata" and self._table.escaped and found and found <= set(_VALUES):
+            has_strings = "gaps" in self._counts and found & {"bool", "nested"}
+            if has_strings or self._has_blanks or (self._has_long_ints and len(found) > 1):
+                return "mixed"  # as one kind, it would lose strings or digits
         if "nested" in found and role != "label" and not self._mostly("nested"):
             return "text"
         return _widest(*(kind if kind in ("gaps", *_VALUES) else "text" for kind in self._counts))
@@ -92,7 +102,7 @@ class Tally:
         if role == "id" and self._mostly("int") and "code" not in self._counts:
             usual, odd = "integer ids", {"word", "text"}
         elif role == "metadata" and self._mostly(*NUMBERS) and not self._table.escaped:
-            usual, odd = "numbers", {"text"}
+            usual, odd = "numbers", {"text"} if "code" in self._counts else {"word", "text"}
         elif role == "metadata" and self._mostly("time"):
             usual, odd = "times", set(self._counts) - {"time", "gaps"}
         for row, cell in sorted(self._firsts[kind] for kind in odd & set(self._firsts)):

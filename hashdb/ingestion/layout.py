@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -10,7 +11,7 @@ from hashdb.data.metrics import HAMMING
 from hashdb.errors import argument
 from hashdb.ingestion.escaping import CODE, DOCUMENT, ID, LABEL, VECTOR
 from hashdb.ingestion.options import ReadOptions, as_list
-from hashdb.ingestion.table import Table
+from hashdb.ingestion.table import SCALARS, Table
 
 Purpose = Literal["rows", "queries", "changes", "id", "label"]
 """What a file holds: new rows, queries (no metadata), changes (no vectors), or just one role."""
@@ -80,6 +81,14 @@ def choose_layout(table: Table, options: ReadOptions, purpose: Purpose) -> Layou
     features = list(usual.get("features", ()))
     if not vector and features and set(features) <= set(free) and not is_unnamed(features[0]):
         vector = features
+        known = {*features, *usual.get("metadata", ())}
+        runs = [run for run in _runs(table, free) if not set(run).isdisjoint(features)]
+        if purpose != "changes" and (more := [n for run in runs for n in run if n not in known]):
+            raise ValueError(
+                f"the vector so far is {listed(features)}, but it also has {listed(more)}. A "
+                f"longer vector needs an index of its own; if that is metadata, name the vector "
+                f"with {argument('vector_column')}, or pass {argument('ignore_column')}"
+            )
     vector = vector or as_list(claim(VECTOR, *[VECTOR] * is_export) or ())
     if purpose == "changes":
         if found := vector + [name for name in free if name.lower() in _VECTOR_NAMES]:
@@ -178,7 +187,8 @@ def _list_column(table: Table, free: list[str], purpose: Purpose) -> str | None:
         return "test"
     if len(usual := [name for name in lists if name.lower() in _USUAL_VECTORS]) == 1:
         return usual[0]
-    lists = [name for name in lists if table.shapes[name] == "floats"] or lists
+    if floats := [name for name in lists if table.shapes[name] == "floats"]:
+        lists = [name for name in lists if name in floats or _has_one_length(table, name)]
     runs = [names for names in _runs(table, free) if len(names) > 2]
     if len(lists) > 1 or (lists and runs):
         rivals = listed(lists) + (f" and the numbers {listed(runs[0])}" if runs else "")
@@ -186,8 +196,16 @@ def _list_column(table: Table, free: list[str], purpose: Purpose) -> str | None:
     return lists[0] if lists else None
 
 
+def _has_one_length(table: Table, name: str) -> bool:
+    """Whether the first lists of integers, typed or spelled, are alike as vectors would be."""
+    with closing(table.read([name], 100)) as chunks:
+        cells: list[object] = next((chunk[name].tolist() for chunk in chunks), [])
+    lengths = {len(re.findall(r"\d+", str(cell))) for cell in cells}
+    return len(lengths) == 1 and min(lengths) > 1
+
+
 def _numeric(table: Table, free: list[str]) -> list[str]:
-    numeric = [name for name in free if table.shapes[name] in ("number", "integer")]
+    numeric = [name for name in free if table.shapes[name] in SCALARS]
     return [name for name in numeric if not _ROW_NUMBERS.fullmatch(name)]
 
 
@@ -211,8 +229,11 @@ def _number_columns(table: Table, free: list[str]) -> list[str]:
             f"{argument('vector_column')}, or ready-made codes with {argument('code_column')}. "
             f"If those are not its columns, set {argument('separator')} or {argument('skip_rows')}"
         )
+    whole = [name for name in numeric if table.shapes[name] != "number"]
+    are_few = len(whole) <= min(2, len(numeric) - 2)  # so they may be an id and a class
+    outer = [name for name in whole if are_few and name in (numeric[0], numeric[-1])]
     if not runs:
-        _refuse_strays([name for name in numeric if _NO_FEATURE.fullmatch(name)])
+        _refuse_strays([name for name in numeric if _NO_FEATURE.fullmatch(name)] + outer)
         return numeric
     if 2 * len(runs[0]) < len(numeric) or (len(runs) > 1 and 4 * len(runs[1]) > len(runs[0])):
         raise ValueError(
@@ -221,9 +242,8 @@ def _number_columns(table: Table, free: list[str]) -> list[str]:
         )
     family = re.sub(r"\d+", "#", runs[0][0])
     headerless = family == "column#"  # there, a column of text is an id or a label, not a fault
-    whole = [name for name in numeric if table.shapes[name] == "integer"]
-    if headerless and len(whole) <= min(2, len(numeric) - 2):
-        _refuse_strays([name for name in whole if name in (numeric[0], numeric[-1])])
+    if headerless or family == "#":  # names that only count say nothing of a column's role
+        _refuse_strays([name for name in outer if name in runs[0]])
     members = [name for name in free if re.sub(r"\d+", "#", name) == family]
     return _in_number_order(runs[0] if headerless else members)
 

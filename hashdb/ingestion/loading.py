@@ -103,7 +103,7 @@ def options_for(index: Target, options: dict[str, Any]) -> dict[str, Any]:
         usual["features"] = index.model.columns
     if options.get("unlabeled") is None:
         options = options | {"unlabeled": usual.get("unlabeled")}
-    return {"usual": usual} | options
+    return {"usual": usual | {"metadata": list(index.columns)}} | options
 
 
 def load(

@@ -41,8 +41,8 @@ class ReadOptions:
     usual: Mapping[str, Any] = field(default_factory=dict)
     """What an index is used to, which applies where a file has such columns and none are named.
 
-    The column of the "id", "label", "document", "code" and "vector"; the patterns to "ignore"; and
-    the names of the "features", in order.
+    The column of the "id", "label", "document", "code" and "vector"; the patterns to "ignore"; the
+    names of the "features", in order; and those of the stored "metadata".
     """
 
     def __post_init__(self) -> None:

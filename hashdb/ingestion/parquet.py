@@ -26,9 +26,10 @@ def open_parquet(path: Path, partition: dict[str, str | None]) -> Iterator[Table
         n_rows = file.metadata.num_rows
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         row_bytes = sum(group.total_byte_size for group in groups) // max(n_rows, 1)
+        indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         ranges = {  # pandas does not store an index of evenly spaced integers, but describes it
             index["name"]: range(index["start"], index["stop"], index["step"])
-            for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+            for index in indexes
             if isinstance(index, dict) and index["name"] and index["name"] not in types
         }
         shared = {name: value for name, value in partition.items() if name not in types}
@@ -53,6 +54,7 @@ def open_parquet(path: Path, partition: dict[str, str | None]) -> Iterator[Table
                 start += len(batch)
 
         table = typed_table(types, read, row_bytes=row_bytes)
-        shapes: Any = table.shapes | dict.fromkeys([*ranges, *shared], "other")
+        keys = [*ranges, *shared, *(name for name in types if name in indexes)]
+        shapes: Any = table.shapes | dict.fromkeys(keys, "other")  # never part of the vector
         typed = types | dict.fromkeys(ranges, pa.int64())
         yield replace(table, shapes=shapes, types=typed, heights=dict.fromkeys(shapes, n_rows))

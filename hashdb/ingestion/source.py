@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hashdb.errors import argument
-from hashdb.ingestion.cells import as_ids, as_kind, as_labels, as_metadata
+from hashdb.ingestion.cells import NUMBERS, as_ids, as_kind, as_labels, as_metadata
 from hashdb.ingestion.escaping import CODE, ID, LABEL, metadata_name
 from hashdb.ingestion.files import TEXT_FORMATS, InputFile
 from hashdb.ingestion.kinds import Kinds, Tally, kind_of_typed
@@ -18,7 +18,7 @@ from hashdb.ingestion.layout import Purpose, choose_layout, is_unnamed, matching
 from hashdb.ingestion.matrices import codes_from_column, vectors_from_column, vectors_from_columns
 from hashdb.ingestion.options import ReadOptions, as_list
 from hashdb.ingestion.readers import open_table
-from hashdb.ingestion.table import BadRow, Chunk, InputError, Table, naming
+from hashdb.ingestion.table import SCALARS, BadRow, Chunk, InputError, Table, naming
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 1 << 18
@@ -209,6 +209,8 @@ class Source:
             kind = own = self.kinds.columns[stored]
             if not table.escaped or own in ("time", "gaps"):  # else the cells tell their own kind
                 kind = "text" if name in self._texts else kinds.columns[stored]
+            if table.escaped and own == "gaps" and kind not in (*NUMBERS, "time"):
+                kind = "text"  # only among numbers and times is JSON's "n/a" missing
             with _about_column(name):
                 read = as_kind if name in self._texts else as_metadata
                 metadata[stored] = read(name, chunk[name], kind, table)
@@ -233,7 +235,7 @@ class Source:
 
     def _matrices(self, chunk: Chunk, table: Table) -> tuple[Any, Any]:
         names, code, vectors = self.layout.vector, self.layout.code, None
-        if len(names) == 1 and table.shapes[names[0]] not in ("number", "integer"):
+        if len(names) == 1 and table.shapes[names[0]] not in SCALARS:
             vectors = vectors_from_column(names[0], chunk[names[0]], self.n_features)
         elif names:
             vectors = vectors_from_columns(

@@ -16,14 +16,20 @@ from hashdb.data.arrow import kind_of_type
 from hashdb.errors import argument
 from hashdb.ingestion.escaping import CODE
 
-Shape = Literal["floats", "integers", "integer", "number", "other"]
-"""What a column's cells look like: a list of floats or of integers, one number, or neither."""
+Shape = Literal["floats", "integers", "integer", "whole", "number", "other"]
+"""What a column's cells look like: a list of floats or of integers, one number, or neither.
+
+"whole" numbers are integers that are written as floats, such as 1.0.
+"""
+
+SCALARS = ("integer", "whole", "number")
 
 Chunk = dict[str, Any]
 """Some rows, as an Arrow array or a NumPy array for each column."""
 
 Chunks = Generator[Chunk]
 _LISTS: dict[str | None, Shape] = {"float": "floats", "int": "integers"}
+_NUMBERS: dict[str | None, Shape] = {"float": "number", "int": "integer"}
 _DAMAGE = (EOFError, zlib.error, LZMAError, ZstdError, BadZipFile, pa.ArrowException)
 
 
@@ -65,7 +71,7 @@ def typed_table(types: dict[str, pa.DataType], read: Any, **facts: Any) -> Table
         with suppress(TypeError):  # an unknown type is refused only if its column is read
             if kind_of_type(type) == "list":
                 return _LISTS.get(kind_of_type(type.value_type), "other")
-            return "number" if kind_of_type(type) in ("int", "float") else "other"
+            return _NUMBERS.get(kind_of_type(type), "other")
         return "other"
 
     return Table({name: shape(type) for name, type in types.items()}, read, types, **facts)

@@ -15,7 +15,8 @@ from hashdb.ingestion.table import Chunks, Table
 
 def open_words(path: Path, options: ReadOptions) -> Table | None:
     """Lines of a word and its numbers, perhaps under a line that counts both; else None."""
-    roles = repr((options.id_column, options.label_column, options.vector_column, options.usual))
+    usual = {**options.usual, "metadata": ()}
+    roles = repr((options.id_column, options.label_column, options.vector_column, usual))
     if options.separator or options.header or re.search(r"'column[\d*]", roles):
         return None  # the caller reads it as a table of numbered columns
     skip = options.skip_rows or 0

@@ -117,6 +117,11 @@ def test_an_unknown_type_names_its_column():
         (["'x", "true", "null", "[1]"], ["'x", "true", "null", "[1]"]),
         ([float("nan"), 1.5, float("inf")], [None, 1.5, float("inf")]),
         ([{"$date": "2024-03-01"}, {"a": None}], [{"$date": "2024-03-01"}, {"a": None}]),
+        ([["x"], "NA", ""], [["x"], "NA", ""]),
+        ([True, "None", False], [True, "None", False]),
+        ([1, "", 2], [1, "", 2]),
+        ([1, 2.5, 17 * 10**14], [1, 2.5, 17 * 10**14]),
+        ([2.5, 17 * 10**17 + 1], [2.5, 17 * 10**17 + 1]),
         (["2024-03-01", "soon", "never"], ["2024-03-01", "soon", "never"]),
     ],
 )
