@@ -779,7 +779,9 @@ class ShardedIndex:
         with suppress(TypeError, ValueError):
             kinds = self._kinds
             parsed = parse_filter(where, kinds)
-            names = [test.field or LABEL_FIELD for test, _ in conditions(parsed)]
+            names = [
+                LABEL_FIELD if test.field is None else test.field for test, _ in conditions(parsed)
+            ]
             if all(kinds.get(name) or kinds.get(name.partition(".")[0]) for name in names):
                 return parsed
         self._kinds = field_kinds(merge_headers(self._open_shards().on_all(header_of)))

@@ -37,7 +37,8 @@ def rows_to_delete(view: View, ids: Any, where: Any, known: Collection[str] = ()
         return rows if len(rows) < 2 else bitmap_rows(to_bitmap(rows, view.header.n_rows))
     tree = parse_filter(where, field_kinds(view.header))
     selected = selected_rows(view, tree, ids)
-    negated = {test.field for test, is_negated in conditions(tree) if is_negated and test.field}
+    tests = [test for test, is_negated in conditions(tree) if is_negated]
+    negated = {test.field for test in tests if test.field is not None}
     absent = sorted(field for field in negated - set(known) if not has_field(view, field))
     if absent and (selected & ~matching_rows(view, tree, absent)).any():
         raise ValueError(

@@ -1,9 +1,10 @@
 """An index in each released format still opens, whole. Never write a fixture again.
 
-`write_fixture` made the one of format 1. For a new format, run it with a new path.
+`write_fixture` made them. For a new format, run it with a new path.
 """
 
 import shutil
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
@@ -11,10 +12,12 @@ import numpy as np
 import pytest
 
 from hashdb import ILH, Checkpoint, HashIndex
+from hashdb.operations import cells, neighbours
+from tests.operations.reference import assert_exact, recall_of
 from tests.search.reference import assert_top_k
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-N_SHOP, N_ZONED = 600, 4500
+N_SHOP, N_ZONED, N_NOTES = 600, 4500, 420
 
 
 def shop_rows():
@@ -38,7 +41,49 @@ def zoned_rows():
     return words[:, None].view(np.uint8), np.where(rows < N_ZONED - 100, rows, -rows)
 
 
+def note_rows():
+    """Vectors that are long enough for sketches, documents, and metadata of every kind."""
+    rows = np.arange(N_NOTES)
+    vectors = np.outer(rows + 1, np.arange(1, 67) ** 2) % 431 + 500 * np.eye(66)[rows % 6]
+    start = datetime(2024, 3, 1, 12, tzinfo=UTC)
+    metadata = [
+        {
+            "tags": ["red", row][: row % 3],
+            "at": start + timedelta(hours=row),
+            "day": date(2024, 1, 1 + row % 28),
+            "file": {"page": row % 9},
+            "mixed": [row, "many", 0.5][row % 3],
+        }
+        for row in range(N_NOTES)
+    ]
+    return vectors.astype(np.float32), [f"note {row} ✓" for row in rows], metadata
+
+
+def write_notes(path):
+    """With a part whose rows are not in step, a draft, and a tail of small writes."""
+    vectors, documents, metadata = note_rows()
+
+    def add(rows, **options):
+        index.add(vectors[rows], documents=documents[rows], metadata=metadata[rows], **options)
+
+    with HashIndex.create(path, metric="cosine") as index:
+        add(slice(380))
+        index.delete(range(0, 380, 10))
+        with patch.object(neighbours, "EXACT_ROWS", 1):
+            add(slice(380, 400))
+            while index.stats()["cells"]["parts"] == 0:
+                index.update([1], documents=[documents[1]])
+        with patch.multiple(cells, TAIL_ROWS=(20, 20), SECONDS=1e-3, _ROW_SECONDS=0):
+            for row in range(400, N_NOTES):
+                add(slice(row, row + 1))
+        assert [part[-1] for part in index._header().cells] == [1, 0]
+        index._database.use(lambda file: file.copy(path.parent))
+    (path.parent / "data.mdb").replace(path / "data.mdb")  # without its free pages
+
+
 def write_fixture(folder):
+    folder.mkdir()
+    write_notes(folder / "notes.hdb")
     vectors, ids, labels, metadata = shop_rows()
     model = ILH(24, random_state=0).fit(vectors, np.arange(N_SHOP) % 4)
     with HashIndex.create(folder / "shop.hdb", model, keep_vectors=True) as index:
@@ -90,3 +135,28 @@ def test_zones_and_integer_ids(folder):
         assert index.stats()["zoned_rows"] == 4096
         np.testing.assert_array_equal(index.get(ids).codes, codes)
         assert_top_k(index.search(codes=codes[:7] ^ 1, k=10), codes, codes[:7] ^ 1, 10, ids=ids)
+
+
+@pytest.mark.parametrize(
+    "source", sorted(FIXTURES.glob("*/notes.hdb")), ids=lambda path: path.parent.name
+)
+def test_cells_documents_and_nested_metadata(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_ROWS", 1)
+    vectors, documents, metadata = note_rows()
+    live = (np.arange(N_NOTES) % 10 > 0) | (np.arange(N_NOTES) >= 380)
+    with HashIndex.open(shutil.copytree(source, tmp_path / "copy")) as index:
+        index.check()
+        assert (index.metric, index.stats()["cells"]["rows"]) == ("cosine", 362)
+        rows = index.get(np.flatnonzero(live))
+        assert rows.documents == [documents[row] for row in rows.ids]
+        assert rows.metadata == [metadata[row] for row in rows.ids]
+        np.testing.assert_array_equal(rows.vectors, vectors[live])
+        where = {"tags": "red", "file.page": {"$lt": 2}, "at": {"$gte": "2024-03-02T12:00"}}
+        assert index.count(where) == sum(row % 9 == 1 and row >= 24 for row in rows.ids)
+        queries = vectors[:50] + 30
+        assert_exact(index.search(queries, recall=1), vectors, queries, 10, "cosine", live)
+        assert recall_of(index.search(queries).ids, vectors, queries, "cosine", live) >= 0.97
+        monkeypatch.setattr(cells, "SECONDS", 1000)
+        index.update([1], documents=["changed"])  # which finishes the draft
+        assert index.stats()["cells"]["rows"] == live.sum()
+        index.check()

@@ -40,6 +40,8 @@ def test_a_field_that_no_row_has_is_missing_but_deletes_nothing(index):
     assert index.delete(where={"$or": [{"typo": 1}, {"n": 1}]}) == 1
     with pytest.raises(ValueError, match="no row has the field 'old'"):
         index.delete(where={"n": 2, "old": {"$exists": False}})
+    with pytest.raises(ValueError, match="no row has the field ''"):
+        index.delete(where={"": {"$ne": 1}})
     assert index.delete(where={"n": {"$ne": 2}}) == 1
 
 
