@@ -44,12 +44,17 @@ def update_cells(
     if header.metric == HAMMING or not (thorough or _may_be_due(header, written)):
         return False
     seconds = SECONDS + _ROW_SECONDS * written * max(header.n_features, 256)
-    deadline, worked = np.inf if thorough else time.monotonic() + seconds, False
+    deadline, worked = None, False
     with suppress(StorageError):
-        while time.monotonic() < deadline and (draft := _next_draft(writer, thorough)):
-            is_own = draft.n_slots <= _OWN_SHARE * written  # so that a bulk load ends with cells
-            advance(writer, draft, np.inf if is_own else deadline, threads, progress)
+        while draft := _next_draft(writer, thorough):
+            if thorough or draft.n_slots <= _OWN_SHARE * written:
+                advance(writer, draft, np.inf, threads, progress)
+            else:  # the clock starts only here, or a stream of batches could starve the merges
+                deadline = deadline or time.monotonic() + seconds
+                advance(writer, draft, deadline, threads, progress)
             worked = True
+            if deadline and time.monotonic() > deadline:
+                break
     return worked
 
 
@@ -64,7 +69,7 @@ def _may_be_due(header: Header, written: int) -> bool:
     parts = list_parts(header)
     return (
         header.n_rows - max(part.stop for part in parts) >= _tail_rows(header)
-        or not all(part.ready for part in parts)
+        or any(not part.ready or 2 * (part.stop - part.start) < part.n_slots for part in parts)
         or (header.n_deleted > 0 and (written >= _LOOK_EVERY or header.commit % _LOOK_EVERY == 0))
     )
 

@@ -19,7 +19,7 @@ from hashdb.store.snapshot import View
 from hashdb.store.vectors import read_vectors, vector_addresses
 
 _AXES, _AXIS_SAMPLE = 16, 128
-_FIRST_K, _HITS_AT_ONCE = 10, 1 << 16
+_FIRST_K, _MOST_K, _HITS_AT_ONCE = 10, 80, 1 << 16
 
 
 def search_close(
@@ -68,7 +68,17 @@ def search_close(
             if progress:
                 progress("comparing", done, len(rows))
         waiting, k = np.concatenate(unfinished), 8 * k
+        if not pairs and k > _MOST_K:  # in a crowd, sorting links rows without listing every pair
+            groups = pin.read(sort_close, rows[waiting], limit, metric, False)
+            link(parent, np.column_stack([waiting, waiting[groups]]))
+            break
     return np.unique(np.concatenate(keys)) if pairs else roots(parent)
+
+
+def sort_close(view: View, rows: np.ndarray, limit: float, metric: str, pairs: bool) -> np.ndarray:
+    """Compare the rows exactly, as `split_groups` does within one group."""
+    codes, group = np.zeros((len(rows), 1), np.uint8), np.zeros(len(rows), np.int64)
+    return split_groups(view, rows, codes, group, 0, limit, metric, pairs)
 
 
 def split_groups(

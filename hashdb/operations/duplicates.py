@@ -11,7 +11,7 @@ from hashdb.data.codes import as_keys
 from hashdb.data.column import kind_of
 from hashdb.data.metrics import HAMMING, parse_metric
 from hashdb.errors import argument
-from hashdb.operations.close_vectors import search_close, split_groups
+from hashdb.operations.close_vectors import search_close, sort_close, split_groups
 from hashdb.operations.get import selected_rows
 from hashdb.operations.neighbours import compare_rows
 from hashdb.operations.stored_model import read_model, require_codes
@@ -56,9 +56,8 @@ def find_duplicates(
         found = _by_codes(pin, rows, radius, limit, metric, pairs, threads, progress)
     elif header.cells and metric == header.metric and _cells_serve(limit, metric):
         found = search_close(pin, rows, limit, metric, pairs, threads, progress)
-    else:  # as one group of equal codes
-        codes, group = np.zeros((len(rows), 1), np.uint8), np.zeros(len(rows), np.int64)
-        found = pin.read(split_groups, rows, codes, group, 0, limit, metric, pairs)
+    else:
+        found = pin.read(sort_close, rows, limit, metric, pairs)
     if not pairs:
         members, ends = list_groups(found)
         ids = pin.read(read_ids, rows[members])

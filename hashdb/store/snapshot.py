@@ -83,7 +83,8 @@ class View:
         """`derive(self)`, computed once for each commit."""
         derived = self.snapshot.derived
         if derive not in derived:
-            derived[derive] = derive(self)
+            # Of two threads the first wins, since kernels may hold the address of its result.
+            derived.setdefault(derive, derive(self))
         return derived[derive]
 
     def block(self, name: str, block: int) -> bytes | None:

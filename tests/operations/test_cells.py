@@ -243,3 +243,38 @@ def test_a_damaged_sketch_cell_or_head_is_an_error(tmp_path, early, place):
         for call in (lambda: index.search(vectors), index.check):
             with pytest.raises(CorruptIndexError, match="cells"):
                 call()
+
+
+def test_slow_batches_do_not_starve_the_merges(tmp_path, early, monkeypatch):
+    monkeypatch.setattr(cells, "SECONDS", 0.05)
+    monkeypatch.setattr(cells, "_ROW_SECONDS", 0)
+    advance, clock = cells.advance, [1.0]
+
+    def slowly(*arguments):
+        advance(*arguments)
+        clock[0] += 1
+
+    monkeypatch.setattr(cells, "advance", slowly)
+    monkeypatch.setattr(cells.time, "monotonic", lambda: clock[0])
+    with HashIndex.create(tmp_path / "index") as index:
+        for rows in np.split(topics(3000, 8), 20):
+            index.add(rows)
+        assert len(parts_of(index)) <= 5
+
+
+def test_a_part_is_built_again_once_most_of_its_rows_are_reclaimed(tmp_path, early, monkeypatch):
+    monkeypatch.setattr(cells, "SECONDS", 1000)
+    with HashIndex.create(tmp_path / "index") as index:
+        index.add(topics(6000, 8))
+        index.delete(np.flatnonzero(np.arange(6000) % 10 < 7))
+        assert index.stats()["deleted_rows"] == 0
+        assert [part.n_slots for part in parts_of(index)] == [1800]
+
+
+def test_a_crowd_of_near_copies_is_one_group(tmp_path, early):
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((900, 20), np.float32)
+    vectors[500:] = vectors[500] + 0.01 * rng.standard_normal((400, 20))
+    with HashIndex.create(tmp_path / "index") as index:
+        index.add(vectors)
+        assert [one.tolist() for one in index.duplicates(confirm=0.5)] == [list(range(500, 900))]

@@ -37,7 +37,8 @@ from hashdb.search.neighbours.state import (
 )
 from hashdb.search.neighbours.visit import SURVIVOR_BYTES
 
-_SLOTS_FOR_A_HIT = 25  # about what a search by cells costs for each of its k hits
+# About what a search by cells costs for each of its k hits. Checking for repeats adds k / 10.
+_SLOTS_FOR_A_HIT = 25
 _FLAT_GROUP = 64
 # A large k or a narrow filter reaches deeper than the part has measured, and takes more care.
 _DEEP, _DEEP_STRANGENESS = 1.5, 0.3
@@ -79,7 +80,7 @@ def search_part(call: Any, part: Any, queries: int, n_queries: int, own: int, qu
     if not n_allowed:
         return
     call.flat_work, call.share = n_allowed * slot_work(call), min(n_allowed / part.n_slots, 1.0)
-    flat = part.exact or n_allowed < _SLOTS_FOR_A_HIT * call.k
+    flat = part.exact or n_allowed < (_SLOTS_FOR_A_HIT + call.k // 10) * call.k
     strangeness = _DEEP_STRANGENESS * (call.k > _DEEP * CALIBRATED_K * call.share)
     projected = own + n_queries * _lines(4 * plan.n_features)
     others, room = (
