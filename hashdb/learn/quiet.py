@@ -42,11 +42,13 @@ def quiet_axes(
 
     heard = correlations(loud @ principal_axes(centres @ loud, _MAX_AXES, rng), is_checked)
     least = max(_LEAST_CORRELATION, _LOUD_SHARE * heard.max(), 4 / is_checked.sum() ** 0.5)
-    rows -= rows @ loud @ loud.T
+    whole, rows = rows, rows - rows @ loud @ loud.T
     centres = indicator[~is_checked].T @ rows[~is_checked] / sizes
     for axes in _discriminants(rows, centres * np.sqrt(sizes), loud, rng):
         checked, fitted = correlations(axes, is_checked), correlations(axes, ~is_checked)
         holds = (checked > least) & (2 * checked**2 > fitted**2)
+        # Where the loud axes leave only rounding error, an axis would amplify their own leakage.
+        holds &= deviations(whole @ axes) < 2 * deviations(rows @ axes)
         if (score := float(np.square(checked[holds]).sum())) > _CLEAR_GAIN * best_score:
             best, best_score = (axes * checked / deviations(rows @ axes))[:, holds], score
     variance = loud.shape[1] / max(np.square(heard.clip(0)).sum(), best_score / _MOST_GAIN, 1e-9)

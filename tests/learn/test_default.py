@@ -126,6 +126,16 @@ def test_awkward_columns_cost_little(name):
     assert held_out_precision(fitted(AWKWARD[name], y), AWKWARD[name], y, 50) > 0.91
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_no_quiet_direction_is_taken_from_rounding_error(seed):
+    rng = np.random.default_rng(seed)
+    points, labels = blobs(1000, 20, 5)
+    loud = np.linalg.qr(rng.standard_normal((24, 20)))[0].astype(np.float32)
+    points, indicator = (points @ loud.T).astype(np.float32), sparse.csr_array(np.eye(5)[labels])
+    axes = quiet_axes(points, indicator, loud, rng)
+    assert np.abs((points - points.mean(axis=0)) @ axes).max(initial=0) < 100
+
+
 @pytest.mark.parametrize("scale", [1e-40, 1e36])
 def test_scales_beyond_float32_are_refused(scale):
     with pytest.raises(ValueError, match="rescale them towards 1"):

@@ -4,7 +4,9 @@ import importlib
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from multiprocessing import get_context
 
 import numba
 import numpy as np
@@ -111,8 +113,8 @@ def test_a_read_of_one_index_may_use_another_while_a_thread_waits_to_fork(
     assert in_child(run) is None
 
 
-def test_two_threads_fork_from_inside_reads(index, contents):
-    both = threading.Barrier(2, timeout=30)
+def fork_twice_from_inside_reads(path):
+    index, both = HashIndex.open(path), threading.Barrier(2, timeout=30)
 
     def refused():
         with pytest.raises(IndexBusyError, match="forked in the middle of a read"):
@@ -122,12 +124,16 @@ def test_two_threads_fork_from_inside_reads(index, contents):
         both.wait()
         return forked(refused)
 
-    def run():
-        threads = [in_thread(inside_a_read, index, fork) for _ in range(2)]
-        assert [thread.result(10) for thread in threads] == [None, None]
-        return holds(index, contents)
+    threads = [in_thread(inside_a_read, index, fork) for _ in range(2)]
+    assert [thread.result(20) for thread in threads] == [None, None]
+    return len(index)
 
-    assert in_child(run) is True
+
+def test_two_threads_fork_from_inside_reads(index, contents):
+    """In a fresh process, since another library's fork hook could hold one thread back."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert pool.submit(fork_twice_from_inside_reads, index.path).result() == len(index)
+    assert holds(index, contents)
 
 
 def test_a_child_frees_no_slot_of_a_read_that_a_traceback_keeps(index):

@@ -115,6 +115,7 @@ def test_ctrl_c_stops_the_copying_of_a_backup(index):
                 time.sleep(0.001)
 
     def copy(file):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         with mock.patch.object(file, "env", SlowCopy()), pytest.raises(KeyboardInterrupt):
             file.copy(index.path.parent)
         return (index.path.parent / "data.mdb").stat().st_size

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tools.experiments.catalogue import EXPERIMENTS
 from tools.experiments.panels import load, save
-from tools.experiments.plots import draw
 from tools.experiments.tasks import FASHION
 
 RESULTS = Path(__file__).parent / "results"
@@ -13,6 +12,8 @@ PLOTS = Path(__file__).parents[2] / "docs" / "img"
 
 
 def main() -> None:
+    from tools.experiments.plots import draw  # which needs Matplotlib, unlike the tests
+
     parser = argparse.ArgumentParser(prog="python -m tools.experiments", description=__doc__)
     parser.add_argument("name", choices=[*EXPERIMENTS, "all"], help="all shares the fitted models")
     parser.add_argument("--replot", action="store_true", help="use the saved results")
