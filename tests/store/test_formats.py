@@ -69,9 +69,9 @@ def write_notes(path):
     with HashIndex.create(path, metric="cosine") as index:
         add(slice(380))
         index.delete(range(0, 380, 10))
-        with patch.object(neighbours, "EXACT_ROWS", 1):
-            with patch.multiple(cells, TAIL_ROWS=(20, 20), SECONDS=1000):
-                add(slice(380, 400))
+        early = patch.object(neighbours, "EXACT_ROWS", 1)
+        with early, patch.multiple(cells, TAIL_ROWS=(20, 20), SECONDS=1000):
+            add(slice(380, 400))
         with patch.multiple(cells, TAIL_ROWS=(20, 20), SECONDS=1e-3, _ROW_SECONDS=0):
             for row in range(400, N_NOTES):
                 add(slice(row, row + 1))
