@@ -4,10 +4,10 @@ All that a build knows between two steps is a dict of arrays, which the caller m
 blocks are its sketches, then its cells, and last its head: the arrays that `Cells` reads.
 """
 
-import io
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgpack
 import numpy as np
 
 from hashdb.data.records import record_bytes, to_records
@@ -64,16 +64,21 @@ def block_items(item_bytes: int) -> int:
 
 
 def pack(arrays: Arrays) -> bytes:
-    """Arrays as the bytes of an `.npz` file."""
-    file = io.BytesIO()
-    np.savez(file, allow_pickle=False, **arrays)
-    return file.getvalue()
+    """Arrays as a msgpack map from each name to its array's type, shape and bytes.
+
+    `np.savez` would turn a Ctrl-C into an error about its zip file.
+    """
+    return msgpack.packb(
+        {name: (array.dtype.str, array.shape, array.tobytes()) for name, array in arrays.items()}
+    )
 
 
 def unpack(data: bytes) -> Arrays:
     """The arrays that `pack` was given."""
-    with np.load(io.BytesIO(data)) as file:
-        return dict(file)
+    return {
+        name: np.frombuffer(values, dtype).reshape(shape).copy()
+        for name, (dtype, shape, values) in msgpack.unpackb(data).items()
+    }
 
 
 class Builder:
