@@ -14,13 +14,15 @@ import numpy as np
 
 from hashdb.data.column import DTYPES, Values
 from hashdb.data.labels import factorize
+from hashdb.data.row_fields import MAX_TEXT_CHARACTERS
 from hashdb.kernels.planes import TILE_BYTES, TILE_ROWS, number_tiles, parts, tile_numbers
 from hashdb.store.blocks import corrupt
-from hashdb.store.kernels import HEAD_BYTES, MISSING, UNVERIFIED, WRONG_KIND, gather_values
+from hashdb.store.kernels import HEAD_BYTES, MISSING, UNVERIFIED, gather_values
 from hashdb.store.snapshot import View
 
 _NO_TEXTS = np.empty(0, np.uint8)
 _USUAL_TEXT_BYTES = 48
+_MOST_TEXT_BYTES = 4 * MAX_TEXT_CHARACTERS + 1  # with its separator; only damage gives more
 
 
 def to_keys(numbers: np.ndarray) -> np.ndarray:
@@ -105,10 +107,10 @@ def gather(
     texts = np.empty(n * _USUAL_TEXT_BYTES, np.uint8) if is_text else _NO_TEXTS
     total, gaps = gather_values(table, shift, is_text, rows, found, texts)
     while total < 0 or (is_text and total > len(texts)):
-        if total == WRONG_KIND:
-            raise corrupt(f"a block does not hold {kind} values")
         if total == UNVERIFIED:
             table = view.table(name, rows >> shift).addresses
+        elif total < 0 or total > _MOST_TEXT_BYTES * n:
+            raise corrupt(f"a block does not hold {kind} values")
         else:
             texts = np.empty(total, np.uint8)
         total, gaps = gather_values(table, shift, is_text, rows, found, texts)
