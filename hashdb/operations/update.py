@@ -8,7 +8,7 @@ from hashdb.data.labels import Labels
 from hashdb.data.metadata import Field, parse_metadata
 from hashdb.data.results import take_documents
 from hashdb.data.row_fields import is_scalar, parse_documents, parse_ids, parse_row_labels
-from hashdb.errors import argument
+from hashdb.errors import UnknownIdError, argument
 from hashdb.operations.add import fit_columns
 from hashdb.operations.get import require_rows
 from hashdb.store.columns import label_fields
@@ -56,7 +56,11 @@ def parse_update(
 
 
 def apply_changes(writer: Writer, ids: np.ndarray, changes: Changes) -> None:
-    header, rows = writer.header, writer.database.read(require_rows, ids)
+    header = writer.header
+    try:
+        rows = writer.database.read(require_rows, ids)
+    except UnknownIdError:  # or else a block was damaged after this process had verified it
+        rows = writer.reread(require_rows, ids)
     if len(rows) > 1:
         order = np.argsort(rows, kind="stable")  # so that of an id's repeats, the last wins
         rows, changes = rows[order], changes.take(order)
