@@ -8,6 +8,7 @@ import numpy as np
 
 VECTOR_TYPES = ("float32", "float16", "int8")
 INT8_HEAD = 8
+BLOCK_BYTES = (64 << 10) - 64  # with its frame, a stored block of this size fills whole pages
 _LEVELS = 255
 
 
@@ -16,6 +17,11 @@ def record_bytes(vector_type: str, n_features: int) -> int:
     if vector_type == "int8":
         return INT8_HEAD + n_features
     return np.dtype(vector_type).itemsize * n_features
+
+
+def block_items(item_bytes: int) -> int:
+    """How many records, or other items of this size, a block holds."""
+    return max(BLOCK_BYTES // (item_bytes or 1), 1)
 
 
 def to_records(vectors: np.ndarray, vector_type: str) -> np.ndarray:

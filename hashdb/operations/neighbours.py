@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from hashdb.data.metrics import DEFAULT_RECALL, VECTOR_METRICS
-from hashdb.data.records import VECTOR_TYPES
+from hashdb.data.records import VECTOR_TYPES, block_items
 from hashdb.data.vectors import parse_vectors
 from hashdb.errors import argument
 from hashdb.kernels.planes import parts
 from hashdb.operations.stored_model import read_model
-from hashdb.search.neighbours.building import Shape, block_items, unpack
+from hashdb.search.neighbours.building import Shape, unpack
 from hashdb.search.neighbours.calibration import measured_recall, setting_for
 from hashdb.search.neighbours.costs import measure
 from hashdb.search.neighbours.layout import cell_bytes

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hashdb.data.records import BLOCK_BYTES
 from hashdb.store.blocks import corrupt
 from hashdb.store.flags import bitmap_rows
 from hashdb.store.header import CELLS, Header
@@ -16,7 +17,6 @@ from hashdb.store.snapshot import View
 from hashdb.store.writer import Writer
 
 GONE = 2**32 - 1  # the row of a slot whose row has been reclaimed
-_BLOCK_BYTES = (64 << 10) - 64
 
 
 class Part(NamedTuple):
@@ -85,8 +85,8 @@ def live_rows(live: np.ndarray, start: int, stop: int, most: int) -> np.ndarray:
 def put_bytes(writer: Writer, name: str, data: bytes) -> None:
     """Replace a series by `data`, cut into blocks of a size that LMDB finds room for easily."""
     writer.drop(name)
-    for block, start in enumerate(range(0, len(data), _BLOCK_BYTES)):
-        writer.put(name, block, memoryview(data)[start : start + _BLOCK_BYTES])
+    for block, start in enumerate(range(0, len(data), BLOCK_BYTES)):
+        writer.put(name, block, memoryview(data)[start : start + BLOCK_BYTES])
 
 
 def read_bytes(view: View, name: str) -> bytes:

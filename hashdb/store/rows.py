@@ -9,7 +9,7 @@ import numpy as np
 
 from hashdb.data.codes import code_bytes
 from hashdb.data.column import Values
-from hashdb.data.records import from_records
+from hashdb.data.records import block_items, from_records
 from hashdb.data.results import Rows
 from hashdb.store.blocks import corrupt
 from hashdb.store.codes import append_codes, read_codes
@@ -37,7 +37,6 @@ from hashdb.store.tail import Entry, append_tail, read_tail
 from hashdb.store.vectors import (
     append_records,
     append_vectors,
-    block_rows,
     read_records,
     read_vectors,
     vector_bytes,
@@ -101,7 +100,7 @@ def read_rows(view: View, rows: np.ndarray, as_records: bool = False) -> Rows:
 def _read_vector(view: View, rows: np.ndarray) -> np.ndarray:
     """Like `read_vectors` for one row, and several times faster."""
     size = vector_bytes(view.header)
-    block, place = divmod(rows.item(), block_rows(size))
+    block, place = divmod(rows.item(), block_items(size))
     record = bytearray(memory_at(*view.place(VECTORS, block))[place * size :][:size])
     if len(record) != size:
         raise corrupt("a block of vectors is too short")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hashdb.data.records import block_items
 from hashdb.store import cells
 from hashdb.store.codes import append_codes, cut_codes
 from hashdb.store.fields import cut_fields, write_field
@@ -21,7 +22,7 @@ from hashdb.store.ids import add_run, count_ids, cut_ids, put_ids, read_ids
 from hashdb.store.rows import fields_of, read_rows, row_bytes
 from hashdb.store.snapshot import View
 from hashdb.store.spans import appended
-from hashdb.store.vectors import block_rows, vector_bytes
+from hashdb.store.vectors import vector_bytes
 from hashdb.store.writer import Writer
 
 _SKIP = 16  # a step passes or cuts off so many deleted rows for each row that it may move
@@ -95,9 +96,9 @@ def _move(writer: Writer, kept: np.ndarray, start: int) -> np.ndarray:
 
 def _put_records(writer: Writer, start: int, records: np.ndarray) -> None:
     size = records.shape[1]
-    for block, before, share in appended(start, len(records), block_rows(size)):
+    for block, before, share in appended(start, len(records), block_items(size)):
         new = records[share]
-        if len(new) < block_rows(size):
+        if len(new) < block_items(size):
             old, at = writer.get(VECTORS, block) or b"", before * size
             writer.put(VECTORS, block, old[:at] + new.tobytes() + old[at + new.size :])
         else:
@@ -113,7 +114,7 @@ def _cut(writer: Writer, sweep: Sweep, n_rows: int) -> Step:
     cut_fields(writer, n_rows)
     for name in (DELETED, TRAINED):
         cut_flags(writer, name, n_rows)
-    block, kept = divmod(n_rows, block_rows(vector_bytes(header)))
+    block, kept = divmod(n_rows, block_items(vector_bytes(header)))
     writer.truncate(VECTORS, block + (kept > 0))
     if records := writer.get(VECTORS, block):
         writer.put(VECTORS, block, records[: kept * vector_bytes(header)])

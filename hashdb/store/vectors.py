@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from hashdb.data.records import from_records, record_bytes, to_records
+from hashdb.data.records import block_items, from_records, record_bytes, to_records
 from hashdb.store.blocks import corrupt
 from hashdb.store.header import VECTORS, Header
 from hashdb.store.kernels import copy_rows
 from hashdb.store.snapshot import View
 from hashdb.store.spans import appended
 from hashdb.store.writer import Writer
-
-_BLOCK_BYTES = (64 << 10) - 64  # with its frame, a block fills whole pages
 
 
 def kept_as(header: Header) -> bool | str:
@@ -23,11 +21,6 @@ def vector_bytes(header: Header) -> int:
     return record_bytes(header.vector_type, header.n_features)
 
 
-def block_rows(row_bytes: int) -> int:
-    """How many records of this size a block holds."""
-    return max(_BLOCK_BYTES // (row_bytes or 1), 1)
-
-
 def append_vectors(writer: Writer, start: int, vectors: np.ndarray) -> None:
     """Store float32 vectors as the rows from `start` on, which follow the last stored one."""
     append_records(writer, start, to_records(vectors, writer.header.vector_type))
@@ -35,7 +28,7 @@ def append_vectors(writer: Writer, start: int, vectors: np.ndarray) -> None:
 
 def append_records(writer: Writer, start: int, records: np.ndarray) -> None:
     """Like `append_vectors`, for what `read_records` gave, so that nothing is rounded twice."""
-    for block, before, share in appended(start, len(records), block_rows(records.shape[1])):
+    for block, before, share in appended(start, len(records), block_items(records.shape[1])):
         old = writer.get(VECTORS, block) if before else None
         writer.put(VECTORS, block, old + records[share].tobytes() if old else records[share])
 
@@ -43,7 +36,7 @@ def append_records(writer: Writer, start: int, records: np.ndarray) -> None:
 def vector_addresses(view: View, rows: np.ndarray) -> np.ndarray:
     """Where each row's record lies in the map."""
     row_bytes = vector_bytes(view.header)
-    blocks, places = np.divmod(rows, block_rows(row_bytes))
+    blocks, places = np.divmod(rows, block_items(row_bytes))
     table = view.table(VECTORS, blocks)
     if (table.sizes.take(blocks, mode="clip") < (places + 1) * row_bytes).any():
         raise corrupt("a block of vectors is too short")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgpack
 import numpy as np
 
-from hashdb.data.records import record_bytes, to_records
+from hashdb.data.records import block_items, record_bytes, to_records
 from hashdb.kernels.planes import TILE_ROWS, parts
 from hashdb.kernels.threads import map_threads
 from hashdb.search.neighbours.centres import CHOICES, add_points, choose_centres, move_centres
@@ -21,7 +21,6 @@ from hashdb.search.neighbours.products import Matrix
 
 SPACE, CENTRES, CHOOSING, FILLING, BUILT = range(5)
 
-_BLOCK_BYTES = (64 << 10) - 64
 _STEP_VALUES = 1 << 21  # of vectors, for each thread in one step
 _ROUNDS = (8, 8, 12, 12, 16, 16, 24, 32, 48, 64)  # of k-means: rows drawn for each centre
 _FINAL_ROUNDS = 2  # which move no centre to another cluster
@@ -56,11 +55,6 @@ class Shape(NamedTuple):
     @property
     def sketch_blocks(self) -> int:
         return parts(self.n_slots, block_items(self.sketch_bytes)) if self.sketch_bytes else 0
-
-
-def block_items(item_bytes: int) -> int:
-    """How many items of this size a block holds."""
-    return max(_BLOCK_BYTES // (item_bytes or 1), 1)
 
 
 def pack(arrays: Arrays) -> bytes:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hashdb.data.metrics import VECTOR_METRICS
-from hashdb.data.records import VECTOR_TYPES, record_bytes
+from hashdb.data.records import VECTOR_TYPES, block_items, record_bytes
 from hashdb.kernels.planes import parts
 from hashdb.kernels.threads import map_threads
-from hashdb.search.neighbours.building import Shape, block_items
+from hashdb.search.neighbours.building import Shape
 from hashdb.search.neighbours.kernel import NOT_FINITE, STALLED, nearest
 from hashdb.search.neighbours.layout import cell_bytes
 from hashdb.search.neighbours.principal import Arrays, Space
